@@ -1,0 +1,6 @@
+"""Typed mailboxes and supervisors for Trio."""
+
+from actors.mailbox import ActorCrashed, Mailbox, Reply
+from actors.supervisor import Child, CrashLoop, RestartPolicy, supervised
+
+__all__ = ["ActorCrashed", "Child", "CrashLoop", "Mailbox", "Reply", "RestartPolicy", "supervised"]

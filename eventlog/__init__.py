@@ -1,0 +1,28 @@
+"""An append-only log of versioned events, with snapshots and rebuildable projections."""
+
+from eventlog.codec import Codec, event
+from eventlog.log import EventLog, Rebuilt, Verified
+from eventlog.projection import Projection
+from eventlog.records import DamagedEvent, Record, SideWrite, StorageError
+from eventlog.replay import Fold, Replayed, replay, save_snapshot
+from eventlog.sqlite import SqliteStore
+from eventlog.store import Store
+
+__all__ = [
+    "Codec",
+    "DamagedEvent",
+    "EventLog",
+    "Fold",
+    "Projection",
+    "Rebuilt",
+    "Record",
+    "Replayed",
+    "SideWrite",
+    "SqliteStore",
+    "StorageError",
+    "Store",
+    "Verified",
+    "event",
+    "replay",
+    "save_snapshot",
+]

@@ -1,0 +1,235 @@
+"""The log: appends from all tasks share commits, and nobody hears of an event before it is committed."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import trio
+from attrs import Factory, define, frozen
+
+from eventlog.codec import Codec, dump
+from eventlog.projection import Projection
+from eventlog.records import DamagedEvent, Record, Row, SideWrite, StorageError
+from eventlog.store import Store
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+PAGE_EVENTS = 250
+MAX_WAITING_EVENTS = 100_000
+MAX_READER_THREADS = 4
+MAX_PROBLEMS = 100
+
+
+@define
+class _Batch:
+    """The appends that will share the next commit."""
+
+    events: list[tuple[object, bytes]] = Factory(list)
+    side: list[SideWrite] = Factory(list)
+    sync: bool = False
+    done: trio.Event = Factory(trio.Event)
+    records: list[Record[Any]] = Factory(list)
+    error: str | None = "the log stopped before the commit"
+
+
+@frozen
+class Verified:
+    events: int
+    problems: list[str]
+
+
+@frozen
+class Rebuilt:
+    table: str
+    rows: int
+    rows_corrected: int
+
+
+class EventLog:
+    def __init__(
+        self, store: Store, codec: Codec, projections: Sequence[Projection], now_ms: Callable[[], int]
+    ) -> None:
+        self.store = store
+        self.codec = codec
+        self.position = store.last_position()
+        self.fault: str | None = None
+        """Why the latest commit failed, until one succeeds."""
+        self._projections = projections
+        self._now_ms = now_ms
+        self._live_tables: dict[str, Projection] = {}
+        self._batch = _Batch()
+        self._wake_writer = trio.Event()
+        self._committed = trio.lowlevel.ParkingLot()
+        self._writing = trio.Lock()
+        self._rebuilding = trio.Lock()
+        self._readers = trio.CapacityLimiter(MAX_READER_THREADS)
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> NoReturn:
+        """The writer. Appends wait while it is not running."""
+        self.position = self.store.last_position()
+        for projection in self._projections:
+            if self.store.adopt(projection):
+                self._live_tables[projection.table] = projection
+            else:
+                await self._rebuild(projection, compare=False)
+        task_status.started()
+        while True:
+            await self._wake_writer.wait()
+            async with self._writing:
+                batch, self._batch, self._wake_writer = self._batch, _Batch(), trio.Event()
+                try:
+                    await self._commit(batch)
+                    if self.store.upkeep_due():
+                        if not batch.side:  # Whoever erases a side value is answered once it has left the disk.
+                            batch.done.set()
+                        await trio.to_thread.run_sync(self.store.upkeep)
+                except StorageError as error:
+                    if self.fault is None:
+                        logger.error("the log cannot be written: %s", error)
+                    self.fault = str(error)
+                    if not batch.records:
+                        batch.error = self.fault
+                finally:
+                    batch.done.set()
+
+    async def append(
+        self, events: Sequence[T], *, side: Sequence[SideWrite] = (), sync: bool = False
+    ) -> list[Record[T]]:
+        """Commit events, together and in order. Cancelling the wait does not take them back.
+
+        A commit survives the death of the process. With `sync` it also survives a power cut.
+        """
+        batch = self._batch
+        first = len(batch.events)
+        if first >= MAX_WAITING_EVENTS:
+            raise StorageError("the log is too far behind")
+        for event in events:
+            self.codec.type_of(type(event))
+        batch.events += [(event, dump(event)) for event in events]
+        batch.side += side
+        batch.sync |= sync
+        self._wake_writer.set()
+        await batch.done.wait()
+        if batch.error is not None:
+            raise StorageError(batch.error)
+        return batch.records[first : first + len(events)]
+
+    async def _commit(self, batch: _Batch) -> None:
+        at_ms = self._now_ms()
+        records = [
+            Record(position, at_ms, event) for position, (event, _) in enumerate(batch.events, self.position + 1)
+        ]
+        rows = [self.codec.encode(record, payload) for record, (_, payload) in zip(records, batch.events, strict=True)]
+        cells = {table: new for table, projection in self._live_tables.items() if (new := projection.project(records))}
+        if batch.sync:
+            await trio.to_thread.run_sync(lambda: self.store.commit(rows, cells, batch.side, sync=True))
+        else:  # Cheaper than the hop to a thread would be.
+            self.store.commit(rows, cells, batch.side, sync=False)
+        self.position += len(records)
+        batch.records, batch.error, self.fault = records, None, None
+        self._committed.unpark_all()
+
+    async def in_reader(self, read: Callable[[], T]) -> T:
+        return await trio.to_thread.run_sync(read, limiter=self._readers)
+
+    async def in_writer(self, write: Callable[[], T]) -> T:
+        async with self._writing:
+            return await trio.to_thread.run_sync(write)
+
+    async def query(self, sql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return await self.in_reader(lambda: self.store.query(sql, parameters))
+
+    async def read(
+        self,
+        *,
+        stream: str | None = None,
+        topic: str | None = None,
+        after: int = 0,
+        upto: int | None = None,
+        limit: int = PAGE_EVENTS,
+        newest_first: bool = False,
+    ) -> list[Record[Any]]:
+        """Raises `DamagedEvent` rather than leave an event out."""
+        rows = await self.in_reader(
+            lambda: self.store.read(
+                stream=stream, topic=topic, after=after, upto=upto, limit=limit, newest_first=newest_first
+            )
+        )
+        return [self.codec.decode(row) for row in rows]
+
+    async def pages(
+        self, *, stream: str | None = None, after: int = 0, upto: int | None = None
+    ) -> AsyncIterator[list[Record[Any]]]:
+        while page := await self.read(stream=stream, after=after, upto=upto):
+            yield page
+            if len(page) < PAGE_EVENTS:
+                return
+            after = page[-1].position
+
+    async def follow(self, after: int) -> list[Record[Any]]:
+        """Wait for the next events after a position.
+
+        A subscriber calls this in a loop. It reads from the store, so a slow one misses nothing and holds no memory.
+        """
+        while self.position <= after:
+            await self._committed.park()
+        return await self.read(after=after)
+
+    async def verify(self) -> Verified:
+        """Check the file, and that every event is there, matches its checksum and can be read."""
+        problems = await self.in_reader(self.store.problems)
+        position = count = 0
+        last = self.position
+
+        def next_rows() -> list[Row]:
+            return self.store.read(after=position, upto=last, limit=PAGE_EVENTS)
+
+        while len(problems) < MAX_PROBLEMS and (rows := await self.in_reader(next_rows)):
+            for row in rows:
+                if row.position != position + 1:
+                    problems.append(f"events {position + 1} to {row.position - 1} are missing")
+                position, count = row.position, count + 1
+                try:
+                    self.codec.decode(row)
+                except DamagedEvent as damage:
+                    problems.append(str(damage))
+        return Verified(count, problems[:MAX_PROBLEMS])
+
+    async def rebuild(self) -> list[Rebuilt]:
+        """Derive every projection again while appends go on, and drop the snapshots."""
+        async with self._rebuilding:
+            rebuilt = [await self._rebuild(projection, compare=True) for projection in self._projections]
+            await self.in_writer(self.store.drop_snapshots)
+        return rebuilt
+
+    async def _rebuild(self, projection: Projection, *, compare: bool) -> Rebuilt:
+        draft = await self.in_writer(lambda: self.store.create_draft(projection))
+        streams = {self.codec.type_of(cls).stream for cls in projection.rows}
+        stream = streams.pop() if len(streams) == 1 else None
+
+        def fill(page: list[Record[Any]]) -> int:
+            self.store.commit((), {draft: projection.project(page)}, (), sync=False)
+            return page[-1].position
+
+        position = 0
+        async for page in self.pages(stream=stream):
+            async with self._writing:
+                position = fill(page)
+                if self.store.upkeep_due():
+                    await trio.to_thread.run_sync(self.store.upkeep)
+        async with self._writing:
+            async for page in self.pages(stream=stream, after=position):
+                fill(page)
+            self._live_tables[draft] = projection  # From here each commit keeps the draft up to date.
+        try:
+            rows, corrected = (
+                await self.in_reader(lambda: self.store.draft_differences(projection)) if compare else (0, 0)
+            )
+            async with self._writing:
+                del self._live_tables[draft]
+                await trio.to_thread.run_sync(self.store.publish_draft, projection)
+                self._live_tables[projection.table] = projection
+        finally:
+            self._live_tables.pop(draft, None)
+        return Rebuilt(projection.table, rows, corrected)

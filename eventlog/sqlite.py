@@ -1,0 +1,200 @@
+"""The store on SQLite in WAL mode: one writing connection, and one for each read in progress."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from eventlog.projection import Cells, Projection
+from eventlog.records import Row, SideWrite, Snapshot, StorageError
+from eventlog.schema import MIGRATIONS, Migration, migrate
+
+COMMITS_PER_CHECKPOINT = 1000
+WAL_KEPT_BYTES = 64 << 20
+
+
+class SqliteStore:
+    def __init__(self, path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+        self._path = path
+        self._idle_readers: list[sqlite3.Connection] = []
+        self._upserts: dict[str, str] = {}
+        self._commits_since_checkpoint = 0
+        self._erased_value_in_wal = False
+        with self._faults():
+            if not path.exists():
+                path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+            self._writer = self._connect()
+            try:
+                self._db = Database(self._writer, execute_plugins=False)
+                migrate(self._db, path, migrations)
+                # Automatic checkpoints would sync the disk inside a commit; `upkeep` does that at a better time.
+                for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "secure_delete=ON"):
+                    self._writer.execute(f"PRAGMA {pragma}")
+                self._writer.execute(f"PRAGMA journal_size_limit={WAL_KEPT_BYTES}")
+            except BaseException:
+                self._writer.close()
+                raise
+
+    def close(self) -> None:
+        for connection in (*self._idle_readers, self._writer):
+            connection.close()
+
+    def commit(
+        self, rows: Sequence[Row], cells: Mapping[str, list[Cells]], side: Sequence[SideWrite], *, sync: bool
+    ) -> None:
+        writer = self._writer
+        with self._faults():
+            if sync:
+                writer.execute("PRAGMA synchronous=FULL")
+            try:
+                with writer:
+                    writer.execute("BEGIN IMMEDIATE")
+                    writer.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                    for table, table_cells in cells.items():
+                        writer.executemany(self._upserts[table], table_cells)
+                    for write in side:
+                        erased = writer.execute("DELETE FROM side_values WHERE key = ?", (write.key,)).rowcount
+                        self._erased_value_in_wal |= bool(erased)
+                        if write.value is not None:
+                            writer.execute("INSERT INTO side_values VALUES (?, ?)", (write.key, write.value))
+            finally:
+                if sync:
+                    writer.execute("PRAGMA synchronous=NORMAL")
+        self._commits_since_checkpoint += 1
+
+    def upkeep_due(self) -> bool:
+        return self._erased_value_in_wal or self._commits_since_checkpoint >= COMMITS_PER_CHECKPOINT
+
+    def upkeep(self) -> None:
+        mode = "TRUNCATE" if self._erased_value_in_wal else "PASSIVE"
+        self._erased_value_in_wal, self._commits_since_checkpoint = False, 0
+        with self._faults():
+            self._writer.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def save_snapshot(self, snapshot: Snapshot) -> None:
+        with self._faults():
+            self._writer.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?)", snapshot)
+
+    def drop_snapshots(self) -> None:
+        with self._faults():
+            self._writer.execute("DELETE FROM snapshots")
+
+    def adopt(self, projection: Projection) -> bool:
+        with self._faults():
+            found = self._writer.execute("SELECT version FROM projections WHERE name = ?", (projection.table,))
+            current = found.fetchone() == (projection.version,) and self._db.table(projection.table).exists()
+        if current:
+            self._upserts[projection.table] = _upsert(projection.table, projection)
+        return current
+
+    def create_draft(self, projection: Projection) -> str:
+        name = _draft_name(projection)
+        with self._faults(), self._db.atomic():
+            draft = self._db.table(name)
+            draft.create(dict(projection.columns), pk=tuple(projection.key), replace=True)
+            for columns in projection.indexes:
+                # An index keeps its name when its table is renamed, so the next draft needs a different one.
+                draft.create_index(columns, index_name=f"idx_{projection.table}_{secrets.token_hex(4)}")
+        self._upserts[name] = _upsert(name, projection)
+        return name
+
+    def publish_draft(self, projection: Projection) -> None:
+        with self._faults(), self._db.atomic():
+            self._db.table(projection.table).drop(ignore=True)
+            self._db.rename_table(_draft_name(projection), projection.table)
+            self._db.table("projections").insert(
+                {"name": projection.table, "version": projection.version}, replace=True
+            )
+        self._upserts[projection.table] = _upsert(projection.table, projection)
+
+    def last_position(self) -> int:
+        return int(self._select("SELECT coalesce(max(position), 0) FROM events", {})[0][0])
+
+    def read(
+        self,
+        *,
+        stream: str | None = None,
+        topic: str | None = None,
+        after: int = 0,
+        upto: int | None = None,
+        limit: int,
+        newest_first: bool = False,
+    ) -> list[Row]:
+        filters = {"position > ?": after, "position <= ?": upto, "stream = ?": stream, "topic = ?": topic}
+        given = {clause: value for clause, value in filters.items() if value is not None}
+        order = "DESC" if newest_first else "ASC"
+        sql = f"SELECT * FROM events WHERE {' AND '.join(given)} ORDER BY position {order} LIMIT ?"
+        return [Row(*row) for row in self._select(sql, [*given.values(), limit])]
+
+    def snapshot(self, stream: str, version: int, upto: int | None) -> Snapshot | None:
+        found = self._select(
+            "SELECT * FROM snapshots WHERE stream = ? AND version = ? AND position <= ? ORDER BY position DESC LIMIT 1",
+            (stream, version, 2**63 - 1 if upto is None else upto),
+        )
+        return Snapshot(*found[0]) if found else None
+
+    def side_values(self, prefix: str) -> dict[str, bytes]:
+        return dict(self._select("SELECT key, value FROM side_values WHERE instr(key, ?) = 1", (prefix,)))
+
+    def query(self, sql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+        with self._reader() as reader:
+            cursor = reader.execute(sql, parameters)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def draft_differences(self, projection: Projection) -> tuple[int, int]:
+        draft, table = f'SELECT * FROM "{_draft_name(projection)}"', f'SELECT * FROM "{projection.table}"'
+        counts = [
+            f"(SELECT count(*) FROM ({rows}))" for rows in (draft, f"{draft} EXCEPT {table}", f"{table} EXCEPT {draft}")
+        ]
+        rows, missing, surplus = self._select(f"SELECT {', '.join(counts)}", ())[0]
+        return rows, missing + surplus
+
+    def problems(self) -> list[str]:
+        return [line for (line,) in self._select("PRAGMA integrity_check", ()) if line != "ok"]
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+
+    def _select(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        with self._reader() as reader:
+            return reader.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
+        with self._faults():
+            try:
+                reader = self._idle_readers.pop()
+            except IndexError:
+                reader = self._connect()
+                reader.execute("PRAGMA query_only=ON")
+            try:
+                yield reader
+            finally:
+                self._idle_readers.append(reader)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StorageError(f"{self._path}: {error}") from error
+
+
+def _draft_name(projection: Projection) -> str:
+    return f"{projection.table}_draft"
+
+
+def _upsert(table: str, projection: Projection) -> str:
+    merges = [
+        f'"{column}" = excluded."{column}"' + (f' + "{column}"' if column in projection.sums else "")
+        for column in projection.columns
+        if column not in projection.key
+    ]
+    values = ", ".join("?" * len(projection.columns))
+    key = ", ".join(f'"{column}"' for column in projection.key)
+    return f'INSERT INTO "{table}" VALUES ({values}) ON CONFLICT ({key}) DO UPDATE SET {", ".join(merges)}'

@@ -1,0 +1,295 @@
+import sqlite3
+import tempfile
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import pytest
+import trio
+from attrs import evolve, frozen
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+
+from eventlog import (
+    Codec,
+    DamagedEvent,
+    EventLog,
+    Fold,
+    Projection,
+    SideWrite,
+    SqliteStore,
+    StorageError,
+    event,
+    replay,
+    save_snapshot,
+)
+from eventlog.schema import MIGRATIONS
+
+
+@event("bank", "paid", topic="account")
+@frozen
+class Paid:
+    account: str
+    cents: int
+
+
+@event("door", "opened")
+@frozen
+class Opened:
+    pass
+
+
+@frozen
+class Total:
+    cents: int = 0
+
+
+TOTAL = Fold("bank", Total(), lambda total, paid: Total(total.cents + paid.cents))
+BALANCES = Projection(
+    "balances",
+    version=1,
+    columns={"account": str, "cents": int},
+    key=["account"],
+    sums=["cents"],
+    indexes=[["cents"]],
+    rows={Paid: lambda record: (record.event.account, record.event.cents)},
+)
+
+
+@asynccontextmanager
+async def open_log(path, classes=(Paid, Opened), projections=(BALANCES,), store_class=SqliteStore):
+    with closing(store_class(path)) as store:
+        log = EventLog(store, Codec(classes), projections, now_ms=lambda: 1234)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(log.run)
+            yield log
+            nursery.cancel_scope.cancel()
+
+
+async def balances(log):
+    return {row["account"]: row["cents"] for row in await log.query("SELECT * FROM balances", {})}
+
+
+def tamper(path, sql):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(sql).fetchall()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "log.db"
+
+
+async def test_parallel_appends_share_commits_and_each_gets_its_own_records(path):
+    commits, results = [], {}
+
+    class Counting(SqliteStore):
+        def commit(self, rows, *rest, sync):
+            commits.append(len(rows))
+            super().commit(rows, *rest, sync=sync)
+
+    async with open_log(path, store_class=Counting) as log:
+
+        async def pay(cents):
+            results[cents] = await log.append([Paid("a", cents), Opened()])
+
+        async with trio.open_nursery() as nursery:
+            for cents in range(50):
+                nursery.start_soon(pay, cents)
+    assert sum(commits) == 100 and len(commits) <= 3
+    for cents, (paid, opened) in results.items():
+        assert (paid.event, opened.position) == (Paid("a", cents), paid.position + 1)
+
+
+async def test_a_failed_commit_changes_nothing_and_the_log_recovers(path):
+    async with open_log(path) as log:
+        tamper(path, "CREATE TRIGGER full BEFORE INSERT ON balances BEGIN SELECT raise(FAIL, 'disk is full'); END")
+        with pytest.raises(StorageError, match="disk is full"):
+            await log.append([Paid("a", 1)], side=[SideWrite("k", b"v")])
+        assert "disk is full" in log.fault
+        assert (await log.read(), log.store.side_values("")) == ([], {})
+        tamper(path, "DROP TRIGGER full")
+        [record] = await log.append([Paid("a", 2)])
+        assert (record.position, log.fault, await balances(log)) == (1, None, {"a": 2})
+
+
+async def test_an_event_that_cannot_be_encoded_fails_alone(path):
+    async with open_log(path) as log:
+        with pytest.raises(ValueError, match="surrogate"):
+            await log.append([Opened(), Paid("\ud83d", 1)])
+        await log.append([Paid("a", 1)])
+        assert [record.event for record in await log.read()] == [Paid("a", 1)]
+
+
+async def test_events_are_found_by_stream_and_topic(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1), Opened(), Paid("b", 2), Paid("a", 3)])
+        assert [record.position for record in await log.read(topic="a")] == [1, 4]
+        assert [record.position for record in await log.read(stream="bank", newest_first=True, limit=2)] == [4, 3]
+
+
+async def test_a_subscriber_misses_nothing(path, nursery):
+    async with open_log(path) as log:
+        seen = []
+
+        async def subscribe():
+            while len(seen) < 600:
+                seen.extend(record.position for record in await log.follow(len(seen)))
+
+        async with trio.open_nursery() as subscribers:
+            subscribers.start_soon(subscribe)
+            for _ in range(6):
+                await log.append([Opened()] * 100, sync=True)
+    assert seen == list(range(1, 601))
+
+
+@pytest.mark.parametrize("change", ["payload = x'a0'", "at_ms = 5", "topic = 'b'", "payload = 'text'"])
+async def test_damage_is_named_and_never_skipped(path, change):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1)] * 5)
+        tamper(path, f"UPDATE events SET {change} WHERE position = 2")
+        tamper(path, "DELETE FROM events WHERE position = 4")
+        with pytest.raises(DamagedEvent, match="event 2"):
+            await replay(log, TOTAL)
+        assert (await log.verify()).problems == ["event 2 does not match its checksum", "events 4 to 4 are missing"]
+
+
+async def test_old_events_are_upgraded_when_read_and_newer_ones_refused(path):
+    @event("bank", "paid", upgrades=[lambda old: {"mills": old["cents"] * 10}])
+    @frozen
+    class PaidInMills:
+        mills: int
+
+    async with open_log(path) as log:
+        await log.append([Paid("a", 7)])
+    async with open_log(path, [PaidInMills], ()) as log:
+        await log.append([PaidInMills(5)])
+        assert [record.event.mills for record in await log.read()] == [70, 5]
+    async with open_log(path) as log:
+        with pytest.raises(DamagedEvent, match="newer version"):
+            await log.read()
+
+
+async def test_a_snapshot_shortens_replay_and_a_damaged_one_is_passed_over(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1)] * 10)
+        await save_snapshot(log, TOTAL, Total(4), 4)
+        await save_snapshot(log, TOTAL, Total(8), 8)
+        assert (await replay(log, TOTAL)).events_since_snapshot == 2
+        tamper(path, "UPDATE snapshots SET payload = x'00' WHERE position = 8")
+        replayed = await replay(log, TOTAL)
+        assert (replayed.state, replayed.events_since_snapshot) == (Total(10), 6)
+
+
+async def test_rebuild_mends_a_drifted_table_while_appends_go_on(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1)] * 2000)
+        tamper(path, "INSERT INTO balances VALUES ('ghost', 5)")
+
+        async def keep_paying():
+            for _ in range(200):
+                await log.append([Paid("b", 1)])
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(keep_paying)
+            [rebuilt] = await log.rebuild()
+        assert (rebuilt.rows_corrected, await balances(log)) == (1, {"a": 2000, "b": 200})
+
+
+async def test_a_changed_projection_is_rebuilt_at_start(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 3)])
+    doubled = evolve(BALANCES, version=2, rows={Paid: lambda record: ("a", record.event.cents * 2)})
+    async with open_log(path, projections=[doubled]) as log:
+        assert await balances(log) == {"a": 6}
+
+
+async def test_an_erased_side_value_leaves_the_disk(path):
+    async with open_log(path) as log:
+        await log.append([Opened()], side=[SideWrite("secret/a", b"hunter2" * 4)], sync=True)
+        assert log.store.side_values("secret/") == {"secret/a": b"hunter2" * 4}
+        await log.append([Opened()], side=[SideWrite("secret/a", None)], sync=True)
+        assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
+
+
+async def test_a_migration_backs_up_first_and_is_all_or_nothing(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1)])
+
+    def add_table(db):
+        db.table("extra").create({"id": int})
+
+    def fail(db):
+        db.execute("SELECT * FROM missing")
+
+    with pytest.raises(StorageError, match="missing"):
+        SqliteStore(path, [*MIGRATIONS, add_table, fail])
+    assert tamper(path, "SELECT name FROM sqlite_master WHERE name = 'extra'") == []
+    SqliteStore(path, [*MIGRATIONS, add_table]).close()
+    assert tamper(path.with_name("log.db.format-1.bak"), "SELECT count(*) FROM events") == [(1,)]
+    newer = path.read_bytes()
+    with pytest.raises(StorageError, match="has format 2"):
+        SqliteStore(path)
+    assert path.read_bytes() == newer
+
+
+def test_a_file_that_is_not_ours_is_refused_untouched(path, tmp_path):
+    path.write_text("not a database, but somebody's notes")
+    with pytest.raises(StorageError, match=r"log\.db"):
+        SqliteStore(path)
+    assert path.read_text() == "not a database, but somebody's notes"
+    tamper(tmp_path / "other.db", "CREATE TABLE theirs (id)")
+    with pytest.raises(StorageError, match="another program"):
+        SqliteStore(tmp_path / "other.db")
+
+
+class LogMachine(RuleBasedStateMachine):
+    """Every step opens the file anew, so each history is also full of restarts."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.history = []
+
+    def teardown(self):
+        self.folder.cleanup()
+
+    def run(self, step):
+        async def main():
+            async with open_log(Path(self.folder.name, "log.db")) as log:
+                return await step(log)
+
+        return trio.run(main)
+
+    def total_upto(self, position):
+        return Total(sum(each.cents for each in self.history[:position] if isinstance(each, Paid)))
+
+    @rule(events=st.lists(st.builds(Paid, st.sampled_from("abc"), st.integers(-9, 9)) | st.just(Opened()), max_size=4))
+    def append(self, events):
+        self.run(lambda log: log.append(events))
+        self.history += events
+
+    @rule()
+    def snapshot(self):
+        replayed = self.run(lambda log: replay(log, TOTAL))
+        self.run(lambda log: save_snapshot(log, TOTAL, replayed.state, replayed.position))
+
+    @rule()
+    def rebuild_finds_the_same_rows(self):
+        assert self.run(lambda log: log.rebuild())[0].rows_corrected == 0
+
+    @rule(position=st.integers(0, 20))
+    def any_past_state_can_be_replayed(self, position):
+        assert self.run(lambda log: replay(log, TOTAL, position)).state == self.total_upto(position)
+
+    @invariant()
+    def log_and_projection_match_the_history(self):
+        async def check(log):
+            assert [record.event for record in await log.read()] == self.history
+            assert Total(sum((await balances(log)).values())) == self.total_upto(None)
+
+        self.run(check)
+
+
+TestLog = LogMachine.TestCase
+TestLog.settings = settings(max_examples=15, stateful_step_count=12)
