@@ -1,0 +1,1 @@
+"""Benchmarks of OmniRoute and its peers, side by side. Linux only. See `python -m tests.bench --help`."""
