@@ -122,10 +122,15 @@ def run_workload(contender, workload, seconds, provider_port):
     return workload.measure(contender, workload, seconds)
 
 
+def warm_up_runtime(contender, seconds):
+    check(contender, WORKLOADS["small"])  # A flood of failures would open a breaker and hide their cause.
+    apply_load(contender, WORKLOADS["small"], 2 * seconds)  # Node's compiler needs about 10 s of load.
+
+
 def run(contender, names, seconds, provider_port):
     """One result for each of `rows(names)`."""
     let_settle(contender.pid)
     idle = attempt(rss_mb, contender.pid)
-    attempt(apply_load, contender, WORKLOADS["small"], 2 * seconds)  # Node's compiler needs about 10 s of load.
+    attempt(warm_up_runtime, contender, seconds)
     results = [attempt(run_workload, contender, WORKLOADS[name], seconds, provider_port) for name in names]
     return [*results, idle, attempt(lambda: rss_mb(contender.pid))]

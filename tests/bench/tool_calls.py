@@ -32,8 +32,7 @@ class ToolCalls:
         return {"model": self.model, "messages": messages}, is_right
 
     def explain_route(self):
-        if not self.request_ids:  # The original names no request that could be explained.
-            raise NotServedError
+        expect(self.request_ids, "route_request gave no requestId to explain")
         arguments = {"requestId": self.request_ids.pop()}
         return arguments, lambda result: provider.QUICK_MODEL in result["decision"]["modelUsed"]
 
