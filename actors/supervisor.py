@@ -51,7 +51,7 @@ async def supervised(children: Sequence[Child]) -> AsyncIterator[None]:
                 scope.shield = True  # From here only the callback stops it, when its turn comes.
             yield
     except BaseExceptionGroup as group:
-        error = _sole_error(group)
+        error = sole_error(group)
         raise error from error.__cause__
 
 
@@ -79,8 +79,8 @@ async def _keep_alive(child: Child, scope: trio.CancelScope, *, task_status: tri
             await trio.sleep(min(policy.first_delay_s * 2 ** (len(crashes) - 1), policy.longest_delay_s))
 
 
-def _sole_error(error: BaseException) -> BaseException:
-    """Each child adds a nursery, and so a group around the one error that callers want to catch."""
+def sole_error(error: BaseException) -> BaseException:
+    """Every nursery adds a group around an error. This unwraps it, if it is the only one."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error

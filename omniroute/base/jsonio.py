@@ -1,0 +1,59 @@
+"""JSON from outside: decoded and validated in one step, with errors that name the field."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from omniroute.base.errors import Refusal, invalid
+
+T = TypeVar("T")
+
+encode = msgspec.json.Encoder().encode
+
+_SURROGATE_ESCAPES = re.compile(
+    rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+)
+_PROBLEM_AT_PATH = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?(.*)`)?", re.DOTALL)
+_NAMED_FIELD = re.compile(r"Object (?:missing required|contains (unknown)) field `(.*)`", re.DOTALL)
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw, *, at: str = "") -> T:
+    """`at` is the path of `data` within a larger document. Raises a 400 `Refusal`.
+
+    JavaScript clients cut strings in the middle of an emoji and send the remaining half as an escape. That is
+    valid JSON but not Unicode, and must not end a conversation: the half becomes U+FFFD.
+    """
+    try:
+        try:
+            return decoder.decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return decoder.decode(
+                _SURROGATE_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], bytes(data))
+            )
+    except msgspec.ValidationError as error:
+        raise _naming_the_field(error, at) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal(400, "invalid_json", f"Not valid JSON in UTF-8: {error}") from None
+    except RecursionError:
+        raise Refusal(400, "invalid_json", "The JSON is nested too deeply.") from None
+
+
+def convert(value: Any, type: type[T], *, at: str = "", strict: bool = True) -> T:
+    try:
+        return msgspec.convert(value, type, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _naming_the_field(error, at) from None
+
+
+def _naming_the_field(error: msgspec.ValidationError, at: str) -> Refusal:
+    found = _PROBLEM_AT_PATH.fullmatch(str(error))
+    assert found is not None
+    problem, path = found[1], [at, found[2]]
+    if named := _NAMED_FIELD.fullmatch(problem):
+        problem = "is not a known field" if named[1] else "is required"
+        path.append(named[2][:100])
+    field = ".".join(filter(None, path)).replace(".[", "[")
+    return invalid(field or None, problem[:300])

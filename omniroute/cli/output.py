@@ -1,0 +1,81 @@
+"""What commands share: the connection, `--json`, and tables in which text stays text."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from omniroute.cli.client import find_or_start
+from omniroute.cli.endpoint import Locator
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Number(click.types.FloatParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not math.isfinite(number := float(super().convert(value, param, ctx))):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
+
+
+NUMBER = _Number()
+
+
+def ask_daemon(method: str, path: str, body: object = None) -> Any:
+    return find_or_start(Locator(os.environ)).ask(method, path, body)
+
+
+def segment(name: str) -> str:
+    """A user's text as one piece of a URL's path."""
+    if not name.strip("/"):
+        raise click.UsageError("A name may not be empty.")
+    return quote(name, safe="", errors="replace")
+
+
+def printable(text: str) -> str:
+    """Providers write some of what we print, and must not be able to steer the terminal."""
+    return _CONTROL_CHARACTERS.sub("", text)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def report(value: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    print_json(value) if as_json else show(value)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    if not cells:
+        click.echo(if_empty)
+        return
+    widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+    for number, row in enumerate([list(headers), *cells]):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        click.secho(line, bold=number == 0)
+
+
+def usd(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${Decimal(str(amount)).normalize():f}"
+
+
+def camel_case(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, under the names that the daemon knows them by."""
+    return {
+        name.split("_")[0] + "".join(map(str.title, name.split("_")[1:])): value
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def list_records(records: list[dict[str, Any]], fields_by_header: dict[str, str], if_empty: str, as_json: bool) -> None:
+    rows = ([record[field] for field in fields_by_header.values()] for record in records)
+    report(records, as_json, lambda _: table(list(fields_by_header), rows, if_empty=if_empty))

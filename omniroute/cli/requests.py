@@ -1,0 +1,106 @@
+"""`omniroute ask`, `explain` and `call`."""
+
+import json
+import os
+import sys
+from typing import Any
+
+import click
+
+from omniroute.cli.client import Daemon, DaemonError, find_or_start
+from omniroute.cli.endpoint import Locator
+from omniroute.cli.output import ask_daemon, json_option, print_json, printable, report, segment, table, usd
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("-m", "--model", help="A combo, or PROVIDER/MODEL. Default: the first combo that is on.")
+@json_option
+def ask(prompt: str, model: str | None, as_json: bool) -> None:
+    """Send a prompt through the gateway and print the answer. A PROMPT of - reads stdin."""
+    if prompt == "-":
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    daemon = find_or_start(Locator(os.environ))
+    messages = [{"role": "user", "content": prompt}]
+    body = {"model": model or _first_combo(daemon), "messages": messages, "stream": not as_json}
+    response = daemon.open("POST", "/v1/chat/completions", body)
+    request_id = response.headers["x-request-id"]
+    if as_json:
+        print_json({"requestId": request_id, **json.load(response)})
+        return
+    try:
+        for line in response:
+            match json.loads(line[5:]) if line.startswith(b"data: {") else line.strip():
+                case {"error": {"message": message}}:
+                    raise DaemonError(message)
+                case {"choices": [{"delta": {"content": str(text)}}]}:
+                    text = text.encode(errors="replace").decode()
+                    click.echo(printable(text) if sys.stdout.isatty() else text, nl=False)
+                case b"data: [DONE]":
+                    return
+        raise DaemonError("The daemon went away before the answer was complete.")
+    finally:
+        click.echo()
+        click.secho(f"omniroute explain {request_id}", err=True, dim=True)
+
+
+def _first_combo(daemon: Daemon) -> str:
+    for combo in daemon.ask("GET", "/api/combos")["combos"]:
+        if combo["isActive"]:
+            return str(combo["name"])
+    raise click.UsageError("There is no combo to use. Name a model with -m PROVIDER/MODEL.")
+
+
+@click.command()
+@click.argument("request_id", default="latest", metavar="[REQUEST_ID]")
+@json_option
+def explain(request_id: str, as_json: bool) -> None:
+    """Show why a request went where it did. Default: the latest request."""
+    report(ask_daemon("GET", f"/api/requests/{segment(request_id)}"), as_json, _show_explanation)
+
+
+def _show_explanation(found: dict[str, Any]) -> None:
+    decision = found["decision"]
+    combo = f"the combo {decision['comboUsed']} ({decision['strategy']})" if decision["comboUsed"] else None
+    click.echo(
+        f"{found['requestId']} at {found['at']} asked for {combo or found['requestedModel']}: {found['status']}\n"
+    )
+    candidates = [(_target(each), each["verdict"], each["reason"]) for each in found["candidates"]]
+    table(("candidate", "verdict", "why"), candidates)
+    click.echo()
+    attempts = [
+        (
+            _target(each),
+            f"+{each['startedAfterMs']} ms",
+            f"{each['durationMs']} ms",
+            f"{each['tokens']['prompt']} in, {each['tokens']['completion']} out",
+            usd(each["cost"]) + " (estimated)" * each["estimated"],
+            each["cause"],
+        )
+        for each in found["attempts"]
+    ]
+    table(("attempt", "began", "took", "tokens", "cost", "result"), attempts, if_empty="No attempt has ended.")
+    click.echo(f"\nCost: {usd(decision['costActual'])}" + " (estimated)" * decision["costEstimated"])
+    same = (
+        "the same route"
+        if found["replay"]["matches"]
+        else "another route; the recorded one, shown here, is what happened"
+    )
+    click.echo(f"Deciding again from the log gives {same}.")
+
+
+def _target(row: dict[str, Any]) -> str:
+    return f"{row['provider']}/{row['model']}"
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", default="{}", metavar="[JSON]")
+@json_option
+def call(tool: str, arguments: str, as_json: bool) -> None:
+    """Call an MCP tool and print its result as JSON. `omniroute_` may be left off; a JSON of - reads stdin."""
+    body = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf") if arguments == "-" else os.fsencode(arguments)
+    print_json(ask_daemon("POST", f"/api/tools/{segment(tool)}", body))
+
+
+COMMANDS = (ask, explain, call)

@@ -1,0 +1,147 @@
+"""Runs the daemon in this process."""
+
+import gc
+import json
+import logging
+import os
+import socket
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from omniroute import __version__
+from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError, read_json, write_private
+from omniroute.base.lock import try_lock
+from omniroute.base.loopback import is_loopback
+from omniroute.cli.autostart import LOST_THE_RACE, READY
+from omniroute.cli.claim import bind, take_folder
+from omniroute.cli.endpoint import Endpoint, Locator
+
+if TYPE_CHECKING:
+    from omniroute.daemon import Running
+
+LOOPBACK = "127.0.0.1"
+_REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
+
+
+def serve_for_user(host: str, port: int, *, trust_loopback: bool) -> None:
+    locator = Locator(os.environ, local_owner=True)
+    locator.folder.create()
+    lock = take_folder(locator, host, port)
+    try:
+        _serve(locator.folder, bind(host, port), "user", trust_loopback=trust_loopback)
+    finally:
+        lock.release()
+
+
+def serve_on_demand(port: int | None, started_by: str) -> None:
+    """Whoever started us reads one line from stdout, and then stops listening."""
+    if hasattr(os, "fork") and os.fork():
+        os._exit(0)  # An IDE that ends its child's whole process tree must not reach the shared daemon.
+    folder = Folder.from_environment(os.environ)
+    if (lock := try_lock(folder, within_s=0.2)) is None:
+        _report(LOST_THE_RACE)
+        return
+    try:
+        # A daemon that was killed left its port behind, and its gateway clients still point there.
+        port = read_json(folder.daemon_file).get("port", DEFAULT_PORT if port is None else port)
+        _serve(folder, bind(LOOPBACK, port, or_any_port=True), started_by, trust_loopback=False)
+    except StartupError as error:
+        _report(str(error))
+        raise
+    finally:
+        lock.release()
+
+
+def _report(line: str) -> None:
+    with suppress(OSError):
+        os.write(1, line.encode() + b"\n")
+
+
+def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopback: bool) -> None:
+    gc.disable()  # Loading makes only long-lived objects, and collecting among them is a fifth of the start-up time.
+    import trio
+
+    from actors import sole_error
+    from eventlog import StorageError
+    from omniroute.daemon import Options, run_until_signalled
+
+    listens_on, port = bound.getsockname()[:2]
+    host = _REACHED_AT.get(listens_on, listens_on)
+    url = Endpoint(host, port).url
+    identity = {
+        "pid": os.getpid(),
+        "host": host,
+        "port": port,
+        "url": url,
+        "version": __version__,
+        "startedBy": started_by,
+    }
+    _raise_open_file_limit()
+
+    def on_ready(running: "Running") -> None:
+        gc.freeze()
+        gc.enable()
+        _log_to_stderr(running)
+        folder.stop_marker.unlink(missing_ok=True)
+        write_private(folder.daemon_file, json.dumps(identity).encode())
+        if started_by == "user":
+            print(_first_screen(identity, folder, running, listens_on, trust_loopback=trust_loopback), flush=True)
+        else:
+            _report(READY)
+
+    options = Options(folder, bound, identity, os.environ, trust_loopback, on_demand=started_by != "user")
+    try:
+        trio.run(run_until_signalled, options, on_ready)
+    except* (StartupError, StorageError, OSError) as group:
+        raise StartupError(str(sole_error(group))) from None
+    finally:
+        bound.close()
+    folder.daemon_file.unlink(missing_ok=True)
+
+
+def _raise_open_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit of 256 or 1,024 is below what we admit."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(10_240, hard) if hard > 0 else 10_240), hard))
+
+
+def _log_to_stderr(running: "Running") -> None:
+    class Scrubbed(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return running.vault.scrub(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Scrubbed("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def _first_screen(
+    identity: dict[str, Any], folder: Folder, running: "Running", listens_on: str, *, trust_loopback: bool
+) -> str:
+    providers, combos = running.providers.state.all(), list(running.combos.state.by_name)
+    names = [each.name + (f" (from {each.key_variable})" if each.key_variable else "") for each in providers]
+    key = (
+        "none needed from this machine: every local program acts as the owner" if trust_loopback else "omniroute token"
+    )
+    lines = [
+        f"OmniRoute {__version__} is running. Ctrl-C stops it.",
+        "",
+        f"  Base URL   {identity['url']}/v1",
+        f"  API key    {key if trust_loopback else f'the output of `{key}`'}",
+        "  MCP        omniroute --mcp",
+        f"  Providers  {', '.join(names) or 'none yet'}",
+        f"  Data       {folder.root}",
+    ]
+    if not is_loopback(listens_on):
+        lines.append(f"  Network    open to other machines on {listens_on}, without TLS")
+    provider = providers[0].name if providers else "openai"
+    steps = [] if providers else ["omniroute providers add openai     (or ollama, openrouter, groq, ...)"]
+    if not combos:
+        steps.append(f"omniroute combos create main {provider}/MODEL OTHER/MODEL")
+    steps += [f'omniroute ask "Hello" -m "{combos[0] if combos else "main"}"', "omniroute explain"]
+    return "\n".join([*lines, "", "Next, in another terminal:", *(f"  {step}" for step in steps)])

@@ -1,0 +1,154 @@
+"""The daemon: what is wired to what, and the supervision tree."""
+
+import signal
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from typing import Any, cast
+
+import trio
+from attrs import frozen
+
+from actors import Child, supervised
+from eventlog import Codec, EventLog, SqliteStore
+from omniroute.access import settings as settings_subject
+from omniroute.access.settings import Settings
+from omniroute.access.vault import Vault
+from omniroute.base.clock import Clock, system_clock
+from omniroute.base.drain import Drain
+from omniroute.base.folder import Folder
+from omniroute.base.limits import STOP_GRACE_S
+from omniroute.base.presence import Presence
+from omniroute.gateway.catalog import Catalog
+from omniroute.gateway.pipeline import Gateway
+from omniroute.gateway.vitals import Vitals
+from omniroute.mcp_server.protocol import McpServer
+from omniroute.providers import roster
+from omniroute.providers.http import HttpClient
+from omniroute.providers.listing import ModelLists
+from omniroute.providers.registry import Providers
+from omniroute.routing import combos as combos_subject
+from omniroute.routing import health as health_subject
+from omniroute.routing import router as router_subject
+from omniroute.routing.combos import Combos
+from omniroute.routing.explain import Explainer
+from omniroute.routing.health import Health
+from omniroute.routing.router import Router
+from omniroute.spend import attempts, usage
+from omniroute.spend.prices import PriceList
+from omniroute.spend.usage import UsageBook
+from omniroute.tools import audit
+from omniroute.tools.catalog import ALL_TOOLS
+from omniroute.tools.toolbox import Toolbox
+from omniroute.web.api import combos as combos_api
+from omniroute.web.api import providers as providers_api
+from omniroute.web.api import system as system_api
+from omniroute.web.api.sockets import Sockets
+from omniroute.web.asgi import App
+from omniroute.web.front import Front, Introducer
+from omniroute.web.guard import Guard
+from omniroute.web.listener import Listener
+from omniroute.web.rest import build_app
+from omniroute.web.v1 import V1
+
+_SUBJECTS = (settings_subject, roster, combos_subject, health_subject, router_subject, attempts, audit)
+CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
+PROJECTIONS = usage.PROJECTIONS
+LAST_WORDS_S = 0.1
+"""Between the end of the last call and the closing of sockets, for its reply to go out."""
+
+
+@frozen
+class Options:
+    folder: Folder
+    bound: socket.socket
+    identity: Mapping[str, Any]
+    """What runtime/daemon.json says of this daemon."""
+    environ: Mapping[str, str]
+    trust_loopback: bool = False
+    on_demand: bool = False
+    clock: Clock = system_clock
+    grace_s: float = STOP_GRACE_S
+
+
+@frozen
+class Running:
+    """For whoever started the daemon."""
+
+    stop: Callable[[], None]
+    hurry: Callable[[], None]
+    providers: Providers
+    combos: Combos
+    vault: Vault
+
+
+async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.TASK_STATUS_IGNORED) -> None:
+    folder, clock = options.folder, options.clock
+    owner_token = folder.ensure_owner_token()
+    drain, presence, http, stopping = Drain(), Presence(), HttpClient(), trio.Event()
+    with closing(SqliteStore(folder.store)) as store:
+        vault = Vault(folder.secret_key, store)
+        log = EventLog(store, CODEC, PROJECTIONS, clock)
+        settings = Settings(log)
+        providers = Providers(log, vault, options.bound.getsockname()[1])
+        combos = Combos(log, clock)
+        health = Health(log, clock)
+
+        router = Router(log, clock, combos, providers, health)
+        gateway = Gateway(log, clock, router, providers, health, PriceList(), http, vault, drain)
+        explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain)
+        collaborators = (combos, providers, gateway, explainer, vitals, UsageBook(log, clock))
+        toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain)
+
+        guard, introducer = Guard(owner_token, trust_loopback=options.trust_loopback), Introducer(owner_token)
+        quart = build_app(
+            [
+                system_api.routes(options.identity, vitals, settings, log, explainer, toolbox, stopping.set),
+                providers_api.routes(providers, health),
+                combos_api.routes(combos, providers),
+                Sockets(guard, introducer, McpServer(toolbox), toolbox, log).routes(),
+            ]
+        )
+        v1 = V1(guard, gateway, Catalog(combos, ModelLists(providers, http)), settings, drain, presence)
+        listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
+
+        # Started from left to right, and stopped from right to left.
+        async with supervised([Child("log", log.run), settings.child, providers.child, combos.child, health.child]):
+            await providers.adopt_environment(options.environ)
+            async with supervised([Child("web", listener.run)]):
+                task_status.started(Running(stopping.set, drain.cut, providers, combos, vault))
+                await _wait_for_stop(stopping, presence if options.on_demand else None)
+                with suppress(OSError):
+                    folder.stop_marker.touch(mode=0o600)
+                await drain.close(options.grace_s, unblock=listener.disconnect_all)
+                await trio.sleep(LAST_WORDS_S)
+            await http.aclose()
+
+
+async def _wait_for_stop(stopping: trio.Event, presence: Presence | None) -> None:
+    async def stop_when_abandoned(presence: Presence) -> None:
+        await presence.wait_until_abandoned()
+        stopping.set()
+
+    async with trio.open_nursery() as nursery:
+        if presence is not None:
+            nursery.start_soon(stop_when_abandoned, presence)
+        await stopping.wait()
+        nursery.cancel_scope.cancel()
+
+
+async def run_until_signalled(options: Options, on_ready: Callable[[Running], None]) -> None:
+    """The first signal stops the daemon gracefully. A second ends the grace period."""
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+
+            async def run_then_end(*, task_status: trio.TaskStatus[Running]) -> None:
+                await run(options, task_status=task_status)
+                nursery.cancel_scope.cancel()
+
+            running = cast(Running, await nursery.start(run_then_end))
+            on_ready(running)
+            await anext(signals)
+            running.stop()
+            await anext(signals)
+            running.hurry()

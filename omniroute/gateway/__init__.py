@@ -1,0 +1,1 @@
+"""One request's life: route, attempt, relay, settle."""

@@ -1,0 +1,1 @@
+"""The MCP protocol, apart from any transport."""

@@ -1,0 +1,38 @@
+"""Serves one client over a two-way channel, in a nursery of its own."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+import trio
+from mcp.shared.exceptions import MCPError
+
+from omniroute.base import jsonio
+from omniroute.mcp_server.protocol import Conversation, McpServer, error_reply, parse
+
+
+async def serve_duplex(
+    server: McpServer,
+    conversation: Conversation,
+    receive: Callable[[], Awaitable[bytes]],
+    send: Callable[[bytes], Awaitable[None]],
+) -> NoReturn:
+    async def emit(message: object) -> None:
+        await send(jsonio.encode(message))
+
+    async def answer(work: Callable[[], Awaitable[Any]]) -> None:
+        if (reply := await work()) is not None:
+            await emit(reply)
+
+    async with trio.open_nursery() as nursery:
+        while True:
+            try:
+                message = parse(await receive())
+            except MCPError as error:
+                await emit(error_reply(None, error.code, error.message))
+                continue
+            work = server.accept(conversation, message, emit)
+            if isinstance(message, dict) and message.get("method") == "initialize":
+                await answer(work)  # The requests behind it need the version that it settles.
+            else:
+                nursery.start_soon(answer, work)
+    raise AssertionError("unreachable")

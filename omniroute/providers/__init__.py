@@ -1,0 +1,1 @@
+"""The providers that requests go to: presets, the roster, model lists and the HTTP client."""

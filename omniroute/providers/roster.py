@@ -1,0 +1,133 @@
+"""The state that says which providers exist and what the owner has said about their models."""
+
+from collections.abc import Mapping
+from typing import assert_never
+from urllib.parse import urlsplit
+
+from attrs import Factory, evolve, frozen
+
+from eventlog import Fold, event
+from omniroute.base.keeper import without
+from omniroute.base.loopback import is_loopback
+from omniroute.providers.presets import Preset, preset_named
+
+
+@frozen
+class Timeouts:
+    """`None` leaves it to the provider's value, and then to the default."""
+
+    connect_s: float | None = None
+    first_output_s: float | None = None
+    idle_s: float | None = None
+
+
+@frozen
+class Provider:
+    name: str
+    kind: str
+    base_url: str
+    preset_name: str | None
+    secret_id: str | None
+    key_variable: str | None = None
+    """Set if the provider exists only because the daemon's environment has this variable."""
+    timeouts: Timeouts = Timeouts()
+
+    @property
+    def preset(self) -> Preset:
+        return preset_named(self.preset_name)
+
+    @property
+    def is_free(self) -> bool:
+        return self.preset.self_hosted and is_loopback(urlsplit(self.base_url).hostname)
+
+
+@frozen
+class ModelFacts:
+    """What the owner declared. Prices are in billionths of a dollar for a million tokens."""
+
+    input_price: int | None = None
+    output_price: int | None = None
+    cached_price: int | None = None
+    context_tokens: int | None = None
+    vision: bool | None = None
+    timeouts: Timeouts = Timeouts()
+
+
+NOTHING_DECLARED = ModelFacts()
+
+
+@frozen
+class Roster:
+    stored: Mapping[str, Provider] = Factory(dict)
+    from_environment: Mapping[str, Provider] = Factory(dict)
+    models: Mapping[str, ModelFacts] = Factory(dict)
+    """By `provider/model`."""
+
+    def get(self, name: str) -> Provider | None:
+        return self.stored.get(name) or self.from_environment.get(name)
+
+    def all(self) -> list[Provider]:
+        return [provider for _, provider in sorted({**self.from_environment, **self.stored}.items())]
+
+    def facts(self, provider: str, model: str) -> ModelFacts:
+        return self.models.get(f"{provider}/{model}", NOTHING_DECLARED)
+
+
+@event("providers", "saved")
+@frozen
+class ProviderSaved:
+    provider: Provider
+    by: str
+
+
+@event("providers", "removed")
+@frozen
+class ProviderRemoved:
+    name: str
+    by: str
+
+
+@event("providers", "environment_seen")
+@frozen
+class EnvironmentSeen:
+    """Which providers the environment supplied at a start, without their keys, so that routes replay."""
+
+    providers: Mapping[str, Provider]
+
+
+@event("providers", "model_declared")
+@frozen
+class ModelDeclared:
+    target: str
+    facts: ModelFacts
+    by: str
+
+
+@event("providers", "model_forgotten")
+@frozen
+class ModelForgotten:
+    target: str
+    by: str
+
+
+RosterEvent = ProviderSaved | ProviderRemoved | EnvironmentSeen | ModelDeclared | ModelForgotten
+EVENTS = RosterEvent.__args__
+
+
+def _fold(roster: Roster, happened: RosterEvent) -> Roster:
+    match happened:
+        case ProviderSaved(provider):
+            return evolve(roster, stored={**roster.stored, provider.name: provider})
+        case ProviderRemoved(name):
+            return evolve(roster, stored=without(roster.stored, name))
+        case EnvironmentSeen(providers):
+            return evolve(roster, from_environment=providers)
+        case ModelDeclared(target, facts):
+            return evolve(roster, models={**roster.models, target: facts})
+        case ModelForgotten(target):
+            return evolve(roster, models=without(roster.models, target))
+        case _:
+            assert_never(happened)
+
+
+ROSTER = Fold("providers", Roster(), _fold)

@@ -1,0 +1,106 @@
+"""Routing as a pure function of the states, the request's facts and the time."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from attrs import frozen
+
+from omniroute.base.errors import Refusal, quoted
+from omniroute.providers.registry import split_target
+from omniroute.providers.roster import Roster
+from omniroute.routing.combos import NESTED, Combo, ComboBook, Step
+from omniroute.routing.health import HealthBoard
+
+POLICY_VERSION = 1
+"""Raise it with any change that could give another route for the same inputs."""
+
+Skip = Literal["not_set_up", "combo_off", "breaker_open", "resting"]
+
+
+@frozen
+class World:
+    combos: ComboBook
+    roster: Roster
+    health: HealthBoard
+
+
+@frozen
+class Facts:
+    """All that the decision may know of a request."""
+
+    model: str
+
+
+@frozen
+class Candidate:
+    provider: str
+    model: str
+    skipped: Skip | None = None
+    until_ms: int | None = None
+    """When the reason for skipping it ends, if that is known."""
+    probe: bool = False
+
+    @property
+    def target(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+
+@frozen
+class Route:
+    combo: str | None
+    strategy: str | None
+    candidates: tuple[Candidate, ...]
+    """In the order in which those not skipped are tried."""
+
+
+def decide(world: World, facts: Facts, now_ms: int) -> Route:
+    """Raises a `Refusal` if the name leads nowhere."""
+    combos = world.combos.by_name
+    combo = combos.get(facts.model) or combos.get(facts.model.removeprefix(f"{NESTED}/"))
+    if combo is None:
+        return Route(None, None, (_assess(world, _single_target(world.roster, facts.model), now_ms),))
+    if not combo.active:
+        raise Refusal(404, "combo_off", f"The combo {quoted(combo.name)} is switched off.", field="model")
+    steps = dict.fromkeys(_flatten(world.combos, combo, set()))
+    return Route(combo.name, combo.strategy, tuple(_assess(world, step, now_ms) for step in steps))
+
+
+def _flatten(book: ComboBook, combo: Combo, seen: set[str]) -> Iterator[Step]:
+    """Nested combos unfold in place. One that is switched off stays a step, to be shown as skipped."""
+    for step in combo.steps:
+        if step.provider != NESTED or not book.by_name[step.model].active:
+            yield step
+        elif step.model not in seen:
+            seen.add(step.model)
+            yield from _flatten(book, book.by_name[step.model], seen)
+
+
+def _single_target(roster: Roster, name: str) -> Step:
+    if "/" in name and roster.get(name.partition("/")[0]):
+        return Step(*split_target(name, field="model"))
+    providers = roster.all()
+    declared = [provider.name for provider in providers if f"{provider.name}/{name}" in roster.models]
+    offering = declared or [provider.name for provider in providers if name.startswith(provider.preset.model_prefixes)]
+    if len(offering) == 1 and (declared or "/" not in name):
+        return Step(*split_target(f"{offering[0]}/{name}", field="model"))
+    names = (
+        ", ".join(offering or [provider.name for provider in providers]) or "none yet, see `omniroute providers add`"
+    )
+    message = f"{quoted(name)} is neither a combo nor PROVIDER/MODEL. Providers to choose from: {names}."
+    raise Refusal(404, "model_not_found", message, field="model")
+
+
+def _assess(world: World, step: Step, now_ms: int) -> Candidate:
+    provider, model = step.provider, step.model
+    if provider == NESTED:
+        return Candidate(provider, model, "combo_off")
+    if world.roster.get(provider) is None:
+        return Candidate(provider, model, "not_set_up")
+    rest = world.health.rests.get(f"{provider}/{model}")
+    if rest and now_ms < rest.next_try_ms:
+        return Candidate(provider, model, "resting", rest.until_ms)
+    breaker = world.health.breakers.get(provider)
+    state = breaker.state(now_ms) if breaker else "CLOSED"
+    if breaker and state == "OPEN":
+        return Candidate(provider, model, "breaker_open", breaker.open_until_ms)
+    return Candidate(provider, model, probe=state == "HALF_OPEN" or (rest is not None and now_ms < rest.until_ms))

@@ -1,0 +1,1 @@
+"""What requests cost: prices and usage."""

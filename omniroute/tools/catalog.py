@@ -1,0 +1,5 @@
+"""Every tool, in the order in which clients see them."""
+
+from omniroute.tools import combos, requests
+
+ALL_TOOLS = (*requests.TOOLS, *combos.TOOLS)

@@ -1,0 +1,66 @@
+"""The daemon itself: its status, settings, log and tools."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from quart import Blueprint, Response
+
+from eventlog import EventLog
+from omniroute.access.settings import Settings
+from omniroute.gateway.vitals import Vitals
+from omniroute.routing.explain import Explainer
+from omniroute.tools.toolbox import Client, Toolbox
+from omniroute.web.rest import body, caller, json
+
+
+def routes(
+    identity: Mapping[str, Any],
+    vitals: Vitals,
+    settings: Settings,
+    log: EventLog,
+    explainer: Explainer,
+    toolbox: Toolbox,
+    stop: Callable[[], None],
+) -> Blueprint:
+    api = Blueprint("system", __name__, url_prefix="/api")
+
+    @api.get("/status")
+    async def status() -> Response:
+        return json({**identity, **vitals.report()})
+
+    @api.post("/shutdown")
+    async def shutdown() -> Response:
+        stop()
+        return json({"status": "stopping"}, 202)
+
+    @api.get("/settings")
+    async def get_settings() -> Response:
+        return json(settings.state)
+
+    @api.route("/settings", methods=["PATCH", "PUT"])
+    async def update_settings() -> Response:
+        return json(await settings.update(await body(dict[str, Any]), caller()))
+
+    @api.get("/requests/<request_id>")
+    async def explain(request_id: str) -> Response:
+        wanted = await explainer.latest_request_id() if request_id == "latest" else request_id
+        return json(await explainer.explain(wanted, caller()))
+
+    @api.post("/tools/<name>")
+    async def call_tool(name: str) -> Response:
+        name = f"omniroute_{name}" if f"omniroute_{name}" in toolbox.tools else name
+        return json((await toolbox.call(name, await body(dict[str, Any]), Client(caller()))).result)
+
+    @api.post("/log/verify")
+    async def verify_log() -> Response:
+        return json(await log.verify())
+
+    @api.post("/log/rebuild")
+    async def rebuild_log() -> Response:
+        tables = [
+            {"table": each.table, "rows": each.rows, "rowsCorrected": each.rows_corrected}
+            for each in await log.rebuild()
+        ]
+        return json({"tables": tables})
+
+    return api

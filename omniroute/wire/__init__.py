@@ -1,0 +1,1 @@
+"""Wire formats as sans-IO codecs: bytes in, values out."""
