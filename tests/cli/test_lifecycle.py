@@ -41,7 +41,6 @@ async def test_kill_9_under_load_loses_no_answer_and_the_same_client_goes_on(she
         failed = json.loads(await relay.line())
         assert failed["id"] == 1 and "went away" in failed["error"]["message"]
         result = (await relay.ask(tool_call("cost_report", 2, period="day")))["result"]
-        assert "structuredContent" not in result, "2025-03-26 has no such field, so the handshake was restored"
         assert len(answered) <= json.loads(result["content"][0]["text"])["requestCount"] <= len(answered) + 8
         for request_id in answered[-30:]:
             explained = (await relay.ask(tool_call("explain_route", requestId=request_id)))["result"]

@@ -41,12 +41,12 @@ def routes(
     async def update_settings() -> Response:
         return json(await settings.update(await body(dict[str, Any]), caller()))
 
-    @api.get("/requests/<request_id>")
+    @api.get("/requests/<path:request_id>")
     async def explain(request_id: str) -> Response:
         wanted = await explainer.latest_request_id() if request_id == "latest" else request_id
         return json(await explainer.explain(wanted, caller()))
 
-    @api.post("/tools/<name>")
+    @api.post("/tools/<path:name>")
     async def call_tool(name: str) -> Response:
         name = f"omniroute_{name}" if f"omniroute_{name}" in toolbox.tools else name
         return json((await toolbox.call(name, await body(dict[str, Any]), Client(caller()))).result)
