@@ -18,8 +18,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from tests.support.isolation import enter_loopback_namespace
+
 from . import control_workloads, gateway_workloads, provider, report
-from .isolation import enter_loopback_namespace
 from .peers import PEERS
 from .processes import Scratch, free_port
 from .product import Product

@@ -1,12 +1,16 @@
 import json
+import math
 import os
 import sys
+from functools import partial
 
 import pytest
 import trio
 
 from omniroute.base.folder import read_json
 from omniroute.base.proof import prove
+from omniroute.cli import attachment
+from omniroute.cli.endpoint import Locator
 from tests.support.daemon import MESSAGES, until
 from tests.support.processes import initialize, rpc, tool_call
 from tests.support.provider import HANG, Provider, Reply, json_reply, whole
@@ -120,6 +124,17 @@ async def test_a_listener_that_cannot_prove_itself_never_sees_the_token(daemon, 
     await shell.run("status", status=3)
     assert "Set OMNIROUTE_API_KEY" in await shell.run("combos", "list", status=1, OMNIROUTE_BASE_URL=impostor.origin)
     assert len(impostor.received) == 2 and daemon.token not in repr(impostor.received)
+
+
+async def test_a_listener_that_hangs_up_during_the_handshake_is_no_daemon(tmp_path, nursery, monkeypatch):
+    async def hang_up(stream):
+        await stream.receive_some()
+
+    monkeypatch.setattr(attachment, "OPEN_WITHIN_S", math.inf)
+    [listener] = await nursery.start(partial(trio.serve_tcp, hang_up, 0, host="127.0.0.1"))
+    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
+    async with attachment.attached(Locator({"DATA_DIR": str(tmp_path), "OMNIROUTE_BASE_URL": url}), "/", {}) as found:
+        assert found is None
 
 
 async def test_the_relay_and_the_commands_load_neither_the_sdk_nor_quart():

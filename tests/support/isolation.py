@@ -1,4 +1,4 @@
-"""Peers call outside services by default, so they run only where there is no network but loopback."""
+"""Peers and outside clients call home by default, so they run only where there is no network but loopback."""
 
 import os
 import shutil
@@ -6,12 +6,12 @@ import socket
 import subprocess
 import sys
 
-REEXECUTED = "OMNIROUTE_BENCH_UNSHARED"
+REEXECUTED = "OMNIROUTE_TESTS_UNSHARED"
 
 
 def enter_loopback_namespace():
     """Return only inside such a namespace. Otherwise start this command again in one, or exit."""
-    refusal = "Peers run only in a network namespace with nothing but loopback"
+    refusal = "Outside programs run only in a network namespace with nothing but loopback"
     if not (shutil.which("unshare") and shutil.which("ip")):
         sys.exit(f"{refusal}, which needs `unshare` (util-linux) and `ip` (iproute2) on PATH.")
     interfaces = [name for _, name in socket.if_nameindex()]

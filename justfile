@@ -1,0 +1,32 @@
+# After the README's test command, `.venv/bin/just` lists these.
+export PATH := justfile_directory() / ".venv/bin" + ":" + env("PATH")
+set positional-arguments
+
+[private]
+list:
+    @just --list
+
+# Run the default tests
+test *arguments:
+    pytest -n auto "$@"
+
+# Everything that CI checks
+check:
+    .ci/run
+
+# Format, and apply safe lint fixes
+format:
+    ruff check --fix .
+    ruff format .
+
+# Time the product, and any peers; see `just bench --help`
+bench *arguments:
+    python -m tests.bench "$@"
+
+# Drive the product with a real model and outside clients, which are installed under .e2e/
+e2e *arguments:
+    python -m tests.e2e "$@"
+
+# Pin every dependency again (needs uv)
+lock *arguments:
+    uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock "$@"
