@@ -27,6 +27,10 @@ bench *arguments:
 e2e *arguments:
     python -m tests.e2e "$@"
 
+# Generate docs/tools.md
+docs:
+    python -m tests.docs.reference
+
 # Pin every dependency again (needs uv)
 lock *arguments:
     uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock "$@"

@@ -11,7 +11,9 @@ from attrs import frozen
 
 from actors import Child, supervised
 from eventlog import Codec, EventLog, SqliteStore
+from omniroute.access import keys as keys_subject
 from omniroute.access import settings as settings_subject
+from omniroute.access.keys import Keys
 from omniroute.access.settings import Settings
 from omniroute.access.vault import Vault
 from omniroute.base.clock import Clock, system_clock
@@ -19,10 +21,15 @@ from omniroute.base.drain import Drain
 from omniroute.base.folder import Folder
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.base.presence import Presence
+from omniroute.compression.ccr import CcrStore
 from omniroute.gateway.catalog import Catalog
 from omniroute.gateway.pipeline import Gateway
 from omniroute.gateway.vitals import Vitals
+from omniroute.mcp_server import sessions as sessions_subject
 from omniroute.mcp_server.protocol import McpServer
+from omniroute.mcp_server.sessions import Sessions
+from omniroute.mcp_server.status import McpStatus
+from omniroute.mcp_server.switchboard import Switchboard
 from omniroute.providers import roster
 from omniroute.providers.http import HttpClient
 from omniroute.providers.listing import ModelLists
@@ -36,14 +43,19 @@ from omniroute.routing.health import Health
 from omniroute.routing.router import Router
 from omniroute.spend import attempts, usage
 from omniroute.spend.prices import PriceList
+from omniroute.spend.rates import RateLimiter
 from omniroute.spend.usage import UsageBook
 from omniroute.tools import audit
+from omniroute.tools.audit import AuditBook
 from omniroute.tools.catalog import ALL_TOOLS
 from omniroute.tools.toolbox import Toolbox
 from omniroute.web.api import combos as combos_api
+from omniroute.web.api import keys as keys_api
+from omniroute.web.api import mcp as mcp_api
 from omniroute.web.api import providers as providers_api
 from omniroute.web.api import system as system_api
 from omniroute.web.api.sockets import Sockets
+from omniroute.web.api.transports import Transports
 from omniroute.web.asgi import App
 from omniroute.web.front import Front, Introducer
 from omniroute.web.guard import Guard
@@ -51,9 +63,19 @@ from omniroute.web.listener import Listener
 from omniroute.web.rest import build_app
 from omniroute.web.v1 import V1
 
-_SUBJECTS = (settings_subject, roster, combos_subject, health_subject, router_subject, attempts, audit)
+_SUBJECTS = (
+    settings_subject,
+    keys_subject,
+    sessions_subject,
+    roster,
+    combos_subject,
+    health_subject,
+    router_subject,
+    attempts,
+    audit,
+)
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
-PROJECTIONS = usage.PROJECTIONS
+PROJECTIONS = (*usage.PROJECTIONS, *audit.PROJECTIONS)
 LAST_WORDS_S = 0.1
 """Between the end of the last call and the closing of sockets, for its reply to go out."""
 
@@ -66,6 +88,7 @@ class Options:
     """What runtime/daemon.json says of this daemon."""
     environ: Mapping[str, str]
     trust_loopback: bool = False
+    dev: bool = False
     on_demand: bool = False
     clock: Clock = system_clock
     grace_s: float = STOP_GRACE_S
@@ -93,28 +116,43 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         providers = Providers(log, vault, options.bound.getsockname()[1])
         combos = Combos(log, clock)
         health = Health(log, clock)
+        keys, sessions, ccr = Keys(log, clock), Sessions(log, clock), CcrStore(clock)
+        actors = (settings, keys, providers, combos, health, sessions, ccr)
 
         router = Router(log, clock, combos, providers, health)
-        gateway = Gateway(log, clock, router, providers, health, PriceList(), http, vault, drain)
+        usage_book = UsageBook(log, clock)
+        limiter = RateLimiter(usage_book, clock)
+        gateway = Gateway(log, clock, router, providers, health, PriceList(), limiter, http, vault, drain)
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain)
-        collaborators = (combos, providers, gateway, explainer, vitals, UsageBook(log, clock))
+        collaborators = (combos, providers, gateway, explainer, vitals, usage_book, ccr)
         toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain)
 
-        guard, introducer = Guard(owner_token, trust_loopback=options.trust_loopback), Introducer(owner_token)
+        server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
+        audit_book = AuditBook(log, clock)
+        timeouts = {name: value for name, value in options.environ.items() if name.endswith("_TIMEOUT_MS")}
+
+        guard = Guard(owner_token, keys, settings, trust_loopback=options.trust_loopback)
+        introducer = Introducer(owner_token)
         quart = build_app(
             [
-                system_api.routes(options.identity, vitals, settings, log, explainer, toolbox, stopping.set),
+                system_api.routes(options.identity, vitals, settings, log, explainer, stopping.set),
+                keys_api.routes(keys, clock),
+                mcp_api.routes(
+                    board, McpStatus(board, toolbox, audit_book, folder.heartbeat, clock), toolbox, audit_book
+                ),
+                Transports(guard, server, board, presence, timeouts).routes(),
                 providers_api.routes(providers, health),
                 combos_api.routes(combos, providers),
-                Sockets(guard, introducer, McpServer(toolbox), toolbox, log).routes(),
+                Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
         )
         v1 = V1(guard, gateway, Catalog(combos, ModelLists(providers, http)), settings, drain, presence)
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
-        async with supervised([Child("log", log.run), settings.child, providers.child, combos.child, health.child]):
+        async with supervised([Child("log", log.run), *(actor.child for actor in actors)]):
             await providers.adopt_environment(options.environ)
+            await board.follow_settings()
             async with supervised([Child("web", listener.run)]):
                 task_status.started(Running(stopping.set, drain.cut, providers, combos, vault))
                 await _wait_for_stop(stopping, presence if options.on_demand else None)

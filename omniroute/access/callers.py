@@ -2,13 +2,42 @@
 
 from collections.abc import Iterable
 
-from attrs import frozen
+from attrs import evolve, frozen
+
+from omniroute.access.scopes import CONNECT, MANAGEMENT, Rank, covers
+
+
+@frozen
+class Reach:
+    """The models and combos that a key is limited to. A combo grants its members only through itself."""
+
+    models: tuple[str, ...] = ()
+    combos: tuple[str, ...] = ()
+
+    def has_model(self, provider: str, model: str) -> bool:
+        return covers(self.models, f"{provider}/{model}") or covers(self.models, model)
+
+    def has_combo(self, name: str) -> bool:
+        return covers(self.combos, name)
+
+
+@frozen
+class RateLimit:
+    requests: int
+    window_s: int
 
 
 @frozen
 class Caller:
     id: str
     scopes: tuple[str, ...]
+    rank: Rank | None = None
+    """How far the management routes are open to it."""
+    reach: Reach | None = None
+    rate_limits: tuple[RateLimit, ...] = ()
+    expires_ms: int | None = None
+    ceilings: tuple[tuple[str, ...], ...] = ()
+    """Lists of scopes to which the client has chosen to hold itself."""
 
     @property
     def is_owner(self) -> bool:
@@ -17,14 +46,21 @@ class Caller:
     @property
     def sees_everyone(self) -> bool:
         """Whether usage and explanations of other keys are open to it."""
-        return self.is_owner
+        return self.rank is not None
+
+    @property
+    def may_connect_remotely(self) -> bool:
+        return self.rank == "admin" or CONNECT in self.scopes
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.reach or self.rate_limits)
 
     def missing(self, needed: Iterable[str]) -> list[str]:
-        return [scope for scope in needed if not any(covers(grant, scope) for grant in self.scopes)]
+        return [scope for scope in needed if not all(covers(each, scope) for each in (self.scopes, *self.ceilings))]
+
+    def narrowed(self, scopes: Iterable[str]) -> "Caller":
+        return evolve(self, ceilings=(*self.ceilings, tuple(scopes)))
 
 
-OWNER = Caller("owner", ("*",))
-
-
-def covers(grant: str, scope: str) -> bool:
-    return grant == scope or (grant.endswith("*") and scope.startswith(grant[:-1]))
+OWNER = Caller("owner", ("*", *MANAGEMENT), "admin")

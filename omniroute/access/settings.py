@@ -1,19 +1,26 @@
 """Daemon-wide switches."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any, Literal
 
 import msgspec
+import trio
 from attrs import frozen
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from eventlog import EventLog, Fold, event
 from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.keeper import Keeper
 
+Transport = Literal["stdio", "sse", "streamable-http"]
+Origin = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]{1,255}\Z")]
+
 
 class Values(Struct, frozen=True, rename="camel"):
+    mcp_enabled: bool = False
+    mcp_transport: Transport = "stdio"
+    allowed_origins: Annotated[tuple[Origin, ...], Meta(max_length=100)] = ()
     stream_pings: bool = True
 
 
@@ -35,6 +42,7 @@ EVENTS = (SettingChanged,)
 class Settings(Keeper[Values]):
     def __init__(self, log: EventLog) -> None:
         super().__init__(log, Fold("settings", Values(), _fold), sync=True)
+        self.after_change: list[Callable[[], Awaitable[None]]] = []
 
     async def update(self, changes: Mapping[str, Any], caller: Caller) -> Values:
         """All or nothing. Unknown names are dropped."""
@@ -44,4 +52,8 @@ class Settings(Keeper[Values]):
             new = msgspec.to_builtins(jsonio.convert({**old, **changes}, Values))
             return [SettingChanged(name, value, caller.id) for name, value in new.items() if value != old[name]]
 
-        return await self.change(decide)
+        with trio.CancelScope(shield=True):
+            values = await self.change(decide)
+            for follow in self.after_change:
+                await follow()
+        return values

@@ -10,12 +10,13 @@ import click
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
-from omniroute.cli import combos, log, providers, requests, settings
+from omniroute.cli import combos, keys, log, mcp, providers, requests, settings
 from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import json_option, print_json, printable, table
 
 NOT_RUNNING = 3
+DEV_PORT = 20130
 
 
 class _Root(click.Group):
@@ -40,15 +41,26 @@ def _serve_options(command: Any) -> Any:
 
 @click.group(cls=_Root, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @_serve_options
-@click.option("--mcp", is_flag=True, help="Be an MCP server on stdin and stdout, starting the daemon if need be.")
+@click.option("--dev", is_flag=True, help=f"Serve MCP at /mcp on port {DEV_PORT}, with --trust-loopback.")
+@click.option(
+    "--mcp", "as_relay", is_flag=True, help="Be an MCP server on stdin and stdout, starting the daemon if need be."
+)
 @click.version_option(__version__, message="%(version)s")
 @click.pass_context
-def omniroute(context: click.Context, /, mcp: bool, **options: Any) -> None:
+def omniroute(context: click.Context, /, as_relay: bool, dev: bool, **options: Any) -> None:
     """A local AI gateway and the MCP server that controls it. With no command, it serves."""
-    if mcp:
+    if as_relay:
         from omniroute.cli.relay import run_relay
 
         run_relay()
+        context.exit()
+    if dev:
+        from omniroute.cli.serve import LOOPBACK, serve_for_user
+
+        if context.invoked_subcommand not in (None, "serve"):
+            raise click.UsageError("--dev takes no command.")
+        port = DEV_PORT if options["port"] is None else options["port"]
+        serve_for_user(options["host"] or LOOPBACK, port, trust_loopback=True, dev=True)
         context.exit()
     if context.invoked_subcommand is None:
         context.invoke(serve, **options)
@@ -125,5 +137,6 @@ def token() -> None:
     click.echo(folder.read_owner_token())
 
 
-for _command in (providers.providers, providers.models, combos.combos, settings.settings, log.log, *requests.COMMANDS):
+_GROUPS = (providers.providers, providers.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
+for _command in (*_GROUPS, *requests.COMMANDS):
     omniroute.add_command(_command)

@@ -39,6 +39,15 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="replace")
 
 
+def seconds_in(span: str) -> int | None:
+    """Reads `30d`, `12 hours` or `min`."""
+    found = re.fullmatch(r"([0-9]{1,9})? ?([a-z]+)", span.strip().lower())
+    units = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
+    return next(
+        (int(found[1] or 1) * size for name, size in units.items() if found and name.startswith(found[2])), None
+    )
+
+
 def printable(text: str) -> str:
     """Providers write some of what we print, and must not be able to steer the terminal."""
     return _CONTROL_CHARACTERS.sub("", text)

@@ -88,7 +88,10 @@ class Relay:
     async def _attach_and_relay(self, *, may_override_stop: bool) -> None:
         locator = self._locator
         hello = {
-            "environment": {name: value for name, value in os.environ.items() if name.startswith(_CLIENT_VARIABLES)}
+            "environment": {name: value for name, value in os.environ.items() if name.startswith(_CLIENT_VARIABLES)},
+            "pid": os.getpid(),
+            "started_ms": self._heartbeat.started_ms,
+            "version": __version__,
         }
         deadline = trio.current_time() + START_WITHIN_S
         while trio.current_time() < deadline:
@@ -121,7 +124,9 @@ class Relay:
     async def _relay(self, attachment: Attachment) -> None:
         if attachment.version != __version__:
             print(f"omniroute: the daemon is version {attachment.version}, this relay {__version__}", file=sys.stderr)
-        self._heartbeat.update(attachment.welcome)
+        for warning in attachment.welcome["warnings"]:
+            print(f"omniroute: {warning}", file=sys.stderr)
+        self._heartbeat.update(attachment.welcome["heartbeat"])
         with suppress(ConnectionClosed):
             if self._handshake is not None:
                 await attachment.socket.send_message(json.dumps({**self._handshake, "id": _OWN_ID}))

@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError, read_json, write_private
@@ -18,18 +18,18 @@ from omniroute.cli.claim import bind, take_folder
 from omniroute.cli.endpoint import Endpoint, Locator
 
 if TYPE_CHECKING:
-    from omniroute.daemon import Running
+    from omniroute.daemon import Options, Running
 
 LOOPBACK = "127.0.0.1"
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
-def serve_for_user(host: str, port: int, *, trust_loopback: bool) -> None:
+def serve_for_user(host: str, port: int, *, trust_loopback: bool, dev: bool = False) -> None:
     locator = Locator(os.environ, local_owner=True)
     locator.folder.create()
     lock = take_folder(locator, host, port)
     try:
-        _serve(locator.folder, bind(host, port), "user", trust_loopback=trust_loopback)
+        _serve(locator.folder, bind(host, port), "user", trust_loopback=trust_loopback, dev=dev)
     finally:
         lock.release()
 
@@ -58,7 +58,7 @@ def _report(line: str) -> None:
         os.write(1, line.encode() + b"\n")
 
 
-def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopback: bool) -> None:
+def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopback: bool, dev: bool = False) -> None:
     gc.disable()  # Loading makes only long-lived objects, and collecting among them is a fifth of the start-up time.
     import trio
 
@@ -86,11 +86,11 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
         folder.stop_marker.unlink(missing_ok=True)
         write_private(folder.daemon_file, json.dumps(identity).encode())
         if started_by == "user":
-            print(_first_screen(identity, folder, running, listens_on, trust_loopback=trust_loopback), flush=True)
+            print(_first_screen(options, running, listens_on), flush=True)
         else:
             _report(READY)
 
-    options = Options(folder, bound, identity, os.environ, trust_loopback, on_demand=started_by != "user")
+    options = Options(folder, bound, identity, os.environ, trust_loopback, dev=dev, on_demand=started_by != "user")
     try:
         trio.run(run_until_signalled, options, on_ready)
     except* (StartupError, StorageError, OSError) as group:
@@ -120,22 +120,18 @@ def _log_to_stderr(running: "Running") -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
-def _first_screen(
-    identity: dict[str, Any], folder: Folder, running: "Running", listens_on: str, *, trust_loopback: bool
-) -> str:
+def _first_screen(options: "Options", running: "Running", listens_on: str) -> str:
     providers, combos = running.providers.state.all(), list(running.combos.state.by_name)
     names = [each.name + (f" (from {each.key_variable})" if each.key_variable else "") for each in providers]
-    key = (
-        "none needed from this machine: every local program acts as the owner" if trust_loopback else "omniroute token"
-    )
+    url, keyless = options.identity["url"], "none needed from this machine: every local program acts as the owner"
     lines = [
         f"OmniRoute {__version__} is running. Ctrl-C stops it.",
         "",
-        f"  Base URL   {identity['url']}/v1",
-        f"  API key    {key if trust_loopback else f'the output of `{key}`'}",
-        "  MCP        omniroute --mcp",
+        f"  Base URL   {url}/v1",
+        f"  API key    {keyless if options.trust_loopback else 'the output of `omniroute keys create NAME`'}",
+        f"  MCP        {f'{url}/mcp, or ' if options.dev else ''}omniroute --mcp",
         f"  Providers  {', '.join(names) or 'none yet'}",
-        f"  Data       {folder.root}",
+        f"  Data       {options.folder.root}",
     ]
     if not is_loopback(listens_on):
         lines.append(f"  Network    open to other machines on {listens_on}, without TLS")

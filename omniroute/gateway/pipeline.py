@@ -20,6 +20,7 @@ from omniroute.routing.health import Health
 from omniroute.routing.router import Router
 from omniroute.spend.attempts import AttemptEnded
 from omniroute.spend.prices import PriceList
+from omniroute.spend.rates import RateLimiter
 from omniroute.wire.chat.request import ChatRequest
 from omniroute.wire.events import Usage
 
@@ -60,6 +61,7 @@ class Gateway:
     _providers: Providers
     _health: Health
     _prices: PriceList
+    _limiter: RateLimiter
     _http: HttpClient
     _vault: Vault
     _drain: Drain
@@ -69,10 +71,11 @@ class Gateway:
 
     async def complete(self, call: Call, send: Send = _never_streamed) -> Answer:
         """Every attempt is in the log before this returns, raises a `Refusal` or is cancelled."""
-        started_at = trio.current_time()
+        await self._limiter.admit(call.caller)
+        started_at, facts = trio.current_time(), Facts(call.request.model, call.caller.reach)
         deadline = started_at + call.deadline_s
         with trio.CancelScope(shield=True):  # A decision is always followed by an attempt that ends it.
-            route, world = await self._router.route(call.request_id, call.caller.id, Facts(call.request.model))
+            route, world = await self._router.route(call.request_id, call.caller.id, facts)
         available = [candidate for candidate in route.candidates if not candidate.skipped][:MAX_ATTEMPTS]
         tried: list[tuple[Attempt, AttemptEnded]] = []
         for candidate in available:

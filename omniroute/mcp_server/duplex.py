@@ -1,21 +1,23 @@
 """Serves one client over a two-way channel, in a nursery of its own."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import trio
 from mcp.shared.exceptions import MCPError
 
 from omniroute.base import jsonio
-from omniroute.mcp_server.protocol import Conversation, McpServer, error_reply, parse
+from omniroute.mcp_server.protocol import Conversation, McpServer, error_reply, is_initialize, parse
 
 
 async def serve_duplex(
     server: McpServer,
     conversation: Conversation,
-    receive: Callable[[], Awaitable[bytes]],
+    receive: Callable[[], Awaitable[bytes | None]],
     send: Callable[[bytes], Awaitable[None]],
-) -> NoReturn:
+) -> None:
+    """Returns once `receive` has given `None` and every call is answered."""
+
     async def emit(message: object) -> None:
         await send(jsonio.encode(message))
 
@@ -24,15 +26,14 @@ async def serve_duplex(
             await emit(reply)
 
     async with trio.open_nursery() as nursery:
-        while True:
+        while (data := await receive()) is not None:
             try:
-                message = parse(await receive())
+                message = parse(data)
             except MCPError as error:
                 await emit(error_reply(None, error.code, error.message))
                 continue
             work = server.accept(conversation, message, emit)
-            if isinstance(message, dict) and message.get("method") == "initialize":
+            if is_initialize(message):
                 await answer(work)  # The requests behind it need the version that it settles.
             else:
                 nursery.start_soon(answer, work)
-    raise AssertionError("unreachable")

@@ -20,7 +20,7 @@ class Heartbeat:
     def __init__(self, path: Path, clock: Clock) -> None:
         self._path = path
         self._clock = clock
-        self._started_ms = clock()
+        self.started_ms = clock()
         self._facts: Mapping[str, Any] = {"scopesEnforced": None, "allowedScopes": [], "toolCount": None}
 
     def update(self, facts: Mapping[str, Any]) -> None:
@@ -38,7 +38,7 @@ class Heartbeat:
                 self._path.unlink(missing_ok=True)
 
     def _beat(self) -> None:
-        times = {"startedAt": iso(self._started_ms), "lastHeartbeatAt": iso(self._clock())}
+        times = {"startedAt": iso(self.started_ms), "lastHeartbeatAt": iso(self._clock())}
         beat = {"pid": os.getpid(), **times, "version": __version__, "transport": "stdio", **self._facts}
         with suppress(OSError):  # A full disk must not cut the client off.
             write_private(self._path, json.dumps(beat).encode())

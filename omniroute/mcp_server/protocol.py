@@ -1,6 +1,6 @@
 """Answers JSON-RPC messages for every transport. The SDK validates them and negotiates versions."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 import anyio
@@ -24,7 +24,7 @@ from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
 from omniroute.tools.declaration import Tool
 from omniroute.tools.profile import Profile
-from omniroute.tools.toolbox import Client, Progress, Toolbox
+from omniroute.tools.toolbox import Client, Progress, Toolbox, omniroute_call_tool
 
 MAX_BATCH = 100
 Message = dict[str, Any]
@@ -42,7 +42,22 @@ class Conversation:
     """Asked at each request, so that a change to the caller's key acts at once."""
     profile: Profile = Profile()
     version: str = LATEST_HANDSHAKE_VERSION
-    running: dict[int | str, trio.CancelScope] = Factory(dict)
+    running: dict[trio.CancelScope, int | str] = Factory(dict)
+    siblings: Callable[[], Iterable["Conversation"]] = tuple
+    """The session's other HTTP requests, whose calls a cancellation may mean."""
+    cut_because: str | None = None
+
+    def cancel(self, request_id: int | str) -> None:
+        for conversation in (self, *self.siblings()):
+            for scope, running_id in conversation.running.items():
+                if running_id == request_id:
+                    scope.cancel()
+
+    def cut(self, reason: str) -> None:
+        """Unlike a call that the client cancelled, each of these gets an answer."""
+        self.cut_because = reason
+        for scope in self.running:
+            scope.cancel()
 
 
 def error_reply(request_id: object, code: int, message: str, data: object = None) -> Message:
@@ -56,6 +71,17 @@ def parse(data: bytes) -> Any:
         return jsonio.decode(_ANY, data)
     except Refusal as refusal:
         raise MCPError(code=types.PARSE_ERROR, message=refusal.message) from None
+
+
+def is_initialize(message: object) -> bool:
+    return isinstance(message, dict) and message.get("method") == "initialize"
+
+
+def wants_progress(message: object) -> bool:
+    match message:
+        case {"id": _, "method": "tools/call", "params": {"_meta": {"progressToken": int() | str()}}}:
+            return True
+    return False
 
 
 def is_sessionless(message: object) -> bool:
@@ -96,7 +122,7 @@ class _Exchange:
 class McpServer:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self._listings = {name: _listing(tool) for name, tool in toolbox.tools.items()}
+        self._listings = {tool.name: _listing(tool) for tool in (*toolbox.tools.values(), omniroute_call_tool)}
         self._sdk: Server[Client] = Server(
             "omniroute", version=__version__, on_list_tools=self._list_tools, on_call_tool=self._call_tool
         )
@@ -122,11 +148,10 @@ class McpServer:
                     request = types.JSONRPCRequest.model_validate(message)
                 except ValidationError:
                     return _ready(_invalid(message["id"]))
-                scope = conversation.running[request.id] = trio.CancelScope()
+                conversation.running[scope := trio.CancelScope()] = request.id
                 return lambda: self._answer(conversation, request, scope, notify, headers)
             case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as request_id}}:
-                if running := conversation.running.get(request_id):
-                    running.cancel()
+                conversation.cancel(request_id)
                 return _ready(None)
             case {"method": str()} | {"result": _} | {"error": _}:
                 return _ready(None)
@@ -144,15 +169,15 @@ class McpServer:
             with scope:
                 result = await self._serve(conversation, request, notify, headers)
                 return {"jsonrpc": "2.0", "id": request.id, "result": result}
-            return None
+            reason = conversation.cut_because
+            return error_reply(request.id, types.CONNECTION_CLOSED, reason) if reason else None
         except Refusal as refusal:
             return error_reply(request.id, types.CONNECTION_CLOSED, refusal.message)
         except Exception as exception:
             error = modern_error_data(exception)
             return error_reply(request.id, error.code, error.message, error.data)
         finally:
-            if conversation.running.get(request.id) is scope:
-                del conversation.running[request.id]
+            del conversation.running[scope]
 
     async def _serve(
         self,
@@ -168,22 +193,29 @@ class McpServer:
             if isinstance(route, InboundLadderRejection):
                 raise MCPError(code=route.code, message=route.message, data=route.data)
             version = route.protocol_version
-        meta = (request.params or {}).get("_meta")
+        params = request.params or {}
+        meta = params.get("_meta")
         meta = meta if isinstance(meta, dict) else {}
         exchange = _Exchange(request.id, meta.get("progressToken"), notify)
         progress = Progress(lambda done, message: exchange.progress(done, None, message))
-        client = Client(conversation.identify(), conversation.profile, progress)
+        caller = _narrowed_by(meta, conversation.profile.hold(conversation.identify()))
+        client = Client(caller, conversation.profile, progress)
         connection = Connection.from_envelope(version, None, None)
-        result = await serve_one(
-            self._sdk, exchange, request.method, request.params, connection=connection, lifespan_state=client
-        )
+        try:
+            result = await serve_one(
+                self._sdk, exchange, request.method, request.params, connection=connection, lifespan_state=client
+            )
+        except (MCPError, ValidationError):
+            if request.method == "tools/call":
+                await self._toolbox.note_malformed(params.get("name"), params.get("arguments"), caller)
+            raise
         if request.method == "initialize":
             conversation.version = result["protocolVersion"]
         return result
 
     async def _list_tools(self, context: ServerRequestContext[Client], _: object) -> types.ListToolsResult:
         return types.ListToolsResult(
-            tools=[self._listings[tool.name] for tool in self._toolbox.offered_to(context.lifespan_context)]
+            tools=[self._listings[tool.name] for tool in self._toolbox.listed_for(context.lifespan_context)]
         )
 
     async def _call_tool(
@@ -198,12 +230,20 @@ class McpServer:
         return types.CallToolResult(content=[types.TextContent(text=output.text)], structured_content=output.result)
 
 
+def _narrowed_by(meta: Mapping[str, Any], caller: Caller) -> Caller:
+    for holder in (meta, meta.get("auth"), meta.get("omniroute")):
+        match holder:
+            case {"scopes": [_, *_] as scopes}:
+                caller = caller.narrowed(scope for scope in scopes if isinstance(scope, str))
+    return caller
+
+
 def _listing(tool: Tool) -> types.Tool:
     """Hints that equal the protocol's defaults are left out: the list is paid for in every prompt."""
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
-        destructive_hint=None if tool.effect == "reads" else tool.effect == "changes",
-        open_world_hint=None if tool.effect == "spends" else False,
+        destructive_hint=None if tool.effect == "reads" else tool.effect in ("changes", "any"),
+        open_world_hint=None if tool.effect in ("spends", "any") else False,
     )
     return types.Tool(name=tool.name, description=tool.description, input_schema=tool.input_schema, annotations=hints)
 

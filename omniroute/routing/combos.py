@@ -139,6 +139,7 @@ class Combos(Keeper[ComboBook]):
 
         def decide(book: ComboBook) -> list[object]:
             built.append(combo := build(book))
+            _check_reach(caller, combo, book.by_name.get(combo.name))
             if any(combo.nested()):
                 _check_nesting({**book.by_name, combo.name: combo})
             return [ComboSaved(combo, caller.id)]
@@ -156,6 +157,14 @@ def _steps(book: ComboBook, members: Sequence[str]) -> tuple[Step, ...]:
         else Step(*split_target(member, field=f"models[{index}]"))
         for index, member in enumerate(members)
     )
+
+
+def _check_reach(caller: Caller, combo: Combo, old: Combo | None) -> None:
+    """A limited key must not put a model into a combo, and then reach it through that combo."""
+    for step in set(combo.steps) - set(old.steps if old else ()):
+        reach, nested = caller.reach, step.provider == NESTED
+        if reach and not (reach.has_combo(step.model) if nested else reach.has_model(step.provider, step.model)):
+            raise Refusal(403, "model_not_allowed", f"This key may not use {step.provider}/{step.model}.")
 
 
 def _check_nesting(combos: Mapping[str, Combo]) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from attrs import frozen
 
+from omniroute.access.callers import Reach
 from omniroute.base.errors import Refusal, quoted
 from omniroute.providers.registry import split_target
 from omniroute.providers.roster import Roster
@@ -14,7 +15,7 @@ from omniroute.routing.health import HealthBoard
 POLICY_VERSION = 1
 """Raise it with any change that could give another route for the same inputs."""
 
-Skip = Literal["not_set_up", "combo_off", "breaker_open", "resting"]
+Skip = Literal["not_allowed", "not_set_up", "combo_off", "breaker_open", "resting"]
 
 
 @frozen
@@ -29,6 +30,7 @@ class Facts:
     """All that the decision may know of a request."""
 
     model: str
+    reach: Reach | None = None
 
 
 @frozen
@@ -58,11 +60,29 @@ def decide(world: World, facts: Facts, now_ms: int) -> Route:
     combos = world.combos.by_name
     combo = combos.get(facts.model) or combos.get(facts.model.removeprefix(f"{NESTED}/"))
     if combo is None:
-        return Route(None, None, (_assess(world, _single_target(world.roster, facts.model), now_ms),))
-    if not combo.active:
+        steps = [_single_target(world.roster, facts.model)]
+    elif combo.active:
+        steps = members(world.combos, combo)
+    else:
         raise Refusal(404, "combo_off", f"The combo {quoted(combo.name)} is switched off.", field="model")
-    steps = dict.fromkeys(_flatten(world.combos, combo, set()))
-    return Route(combo.name, combo.strategy, tuple(_assess(world, step, now_ms) for step in steps))
+    allowed = set(within_reach(facts.reach, combo, steps))
+    if not allowed:
+        raise Refusal(403, "model_not_allowed", f"This key may not use {quoted(facts.model)}.", field="model")
+    candidates = tuple(
+        _assess(world, step, now_ms) if step in allowed else Candidate(step.provider, step.model, "not_allowed")
+        for step in steps
+    )
+    return Route(combo.name, combo.strategy, candidates) if combo else Route(None, None, candidates)
+
+
+def members(book: ComboBook, combo: Combo) -> list[Step]:
+    return list(dict.fromkeys(_flatten(book, combo, set())))
+
+
+def within_reach(reach: Reach | None, combo: Combo | None, steps: list[Step]) -> list[Step]:
+    if reach is None or (combo and reach.has_combo(combo.name)):
+        return steps
+    return [step for step in steps if reach.has_model(step.provider, step.model)]
 
 
 def _flatten(book: ComboBook, combo: Combo, seen: set[str]) -> Iterator[Step]:

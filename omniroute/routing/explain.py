@@ -22,10 +22,11 @@ class Explainer:
         self._router = router
         self._started_at_position = log.position
 
-    async def latest_request_id(self) -> str:
-        newest = await self._log.read(stream="requests", newest_first=True, limit=1)
+    async def latest_request_id(self, caller: Caller) -> str:
+        recent = await self._log.read(stream="requests", newest_first=True, limit=1 if caller.sees_everyone else 250)
+        newest = [record for record in recent if caller.sees_everyone or record.event.caller_id == caller.id]
         if not newest:
-            raise not_found('No request has been routed yet. Try `omniroute ask "Hello" -m MODEL`.')
+            raise not_found('No request of yours is among the latest. Try `omniroute ask "Hello" -m MODEL`.')
         return str(newest[0].event.request_id)
 
     async def explain(self, request_id: str, caller: Caller) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from omniroute.routing.decision import Candidate, Skip
 from omniroute.spend.attempts import AttemptEnded, Outcome
 
 _SKIPS: dict[Skip, str] = {
+    "not_allowed": "the caller's key may not use it",
     "not_set_up": "its provider is not set up",
     "combo_off": "that combo is switched off",
     "breaker_open": "its provider's circuit breaker is open",

@@ -116,6 +116,15 @@ class UsageBook:
             if row["requests"]
         }
 
+    async def request_times(self, caller: Caller, since_ms: int, most: int) -> list[int]:
+        """When the caller's latest requests ended, oldest first."""
+        rows = await self._log.query(
+            """SELECT start_ms, requests FROM usage_by_ms WHERE start_ms >= :since AND caller_id = :caller
+               AND requests > 0 ORDER BY start_ms DESC LIMIT :most""",
+            {"since": since_ms, "caller": caller.id, "most": most},
+        )
+        return [row["start_ms"] for row in reversed(rows) for _ in range(row["requests"])]
+
     async def _totals(self, since_ms: int, caller: Caller, *, by: Sequence[str]) -> list[dict[str, Any]]:
         """Whole hours come from their totals. Only the hour in which the window starts needs finer rows."""
         hour_ms = since_ms - since_ms % HOUR_MS

@@ -1,8 +1,11 @@
 """The record of every tool call. It holds sizes, error classes and keyed hashes, never content."""
 
+from typing import Any
+
 from attrs import frozen
 
-from eventlog import event
+from eventlog import EventLog, Projection, Record, event
+from omniroute.base.clock import DAY_MS, HOUR_MS, Clock, moment
 
 
 @event("tools", "called")
@@ -10,10 +13,107 @@ from eventlog import event
 class ToolCalled:
     tool: str
     caller_id: str
-    input_hash: str
+    input_hash: str | None
     output_summary: str | None
     duration_ms: int
     error_code: str | None
 
 
 EVENTS = (ToolCalled,)
+
+
+def _sql_time(at_ms: int) -> str:
+    return moment(at_ms).isoformat(" ", "seconds")[:19]
+
+
+def _audit_row(record: Record[ToolCalled]) -> tuple[int | str | None, ...]:
+    call = record.event
+    outcome = (call.error_code is None, call.error_code, _sql_time(record.at_ms))
+    return record.position, call.tool, call.input_hash, call.output_summary, call.duration_ms, call.caller_id, *outcome
+
+
+def _hourly_row(record: Record[ToolCalled]) -> tuple[int | str, ...]:
+    call = record.event
+    return (
+        record.at_ms - record.at_ms % HOUR_MS,
+        call.tool,
+        call.caller_id,
+        call.error_code is None,
+        1,
+        call.duration_ms,
+    )
+
+
+_COLUMNS = {
+    "id": int,
+    "tool_name": str,
+    "input_hash": str,
+    "output_summary": str,
+    "duration_ms": int,
+    "api_key_id": str,
+    "success": int,
+    "error_code": str,
+    "created_at": str,
+}
+_HOURLY_KEY = {"start_ms": int, "tool_name": str, "api_key_id": str, "success": int}
+PROJECTIONS = (
+    Projection(
+        "mcp_tool_audit",
+        1,
+        _COLUMNS,
+        key=["id"],
+        rows={ToolCalled: _audit_row},
+        indexes=[["tool_name"], ["api_key_id"], ["created_at"]],
+    ),
+    Projection(
+        "tool_calls_by_hour",
+        1,
+        {**_HOURLY_KEY, "calls": int, "duration_ms": int},
+        key=list(_HOURLY_KEY),
+        rows={ToolCalled: _hourly_row},
+        sums=["calls", "duration_ms"],
+    ),
+)
+
+
+@frozen
+class AuditBook:
+    _log: EventLog
+    _clock: Clock
+
+    async def entries(
+        self, *, limit: int, offset: int = 0, tool: str | None = None, key: str | None = None, ok: bool | None = None
+    ) -> dict[str, Any]:
+        """Newest first."""
+        filters = {"tool_name": tool, "api_key_id": key, "success": ok}
+        where = " AND ".join(f"{name} = :{name}" for name, value in filters.items() if value is not None) or "1"
+        rows = await self._log.query(
+            f"""SELECT id, tool_name AS toolName, input_hash AS inputHash, output_summary AS outputSummary,
+                       duration_ms AS durationMs, api_key_id AS apiKeyId, success, error_code AS errorCode,
+                       created_at AS createdAt
+                FROM mcp_tool_audit WHERE {where} ORDER BY id DESC LIMIT :limit OFFSET :offset""",
+            {**filters, "limit": limit, "offset": offset},
+        )
+        [count] = await self._log.query(f"SELECT total(calls) AS calls FROM tool_calls_by_hour WHERE {where}", filters)
+        entries = [{**row, "success": bool(row["success"])} for row in rows]
+        return {"entries": entries, "total": int(count["calls"]), "limit": limit, "offset": offset}
+
+    async def stats(self) -> dict[str, Any]:
+        """Of the last 24 hours: whole hours from their totals, and the rest from single rows."""
+        since_ms = self._clock() - DAY_MS
+        whole_from_ms = since_ms - since_ms % HOUR_MS + HOUR_MS
+        rows = await self._log.query(
+            """SELECT tool_name, sum(calls) AS calls, sum(calls * success) AS ok, sum(duration_ms) AS duration_ms FROM (
+                   SELECT tool_name, calls, success, duration_ms FROM tool_calls_by_hour WHERE start_ms >= :whole_ms
+                   UNION ALL SELECT tool_name, 1, success, duration_ms FROM mcp_tool_audit
+                   WHERE created_at >= :since AND created_at < :whole
+               ) AS spans GROUP BY tool_name ORDER BY 2 DESC, tool_name""",
+            {"whole_ms": whole_from_ms, "since": _sql_time(since_ms), "whole": _sql_time(whole_from_ms)},
+        )
+        calls, ok, duration_ms = (sum(row[name] for row in rows) for name in ("calls", "ok", "duration_ms"))
+        return {
+            "totalCalls": calls,
+            "successRate": round(ok / calls, 4) if calls else 0,
+            "avgDurationMs": round(duration_ms / calls, 2) if calls else 0,
+            "topTools": [{"tool": row["tool_name"], "count": row["calls"]} for row in rows[:10]],
+        }

@@ -8,11 +8,23 @@ import msgspec
 from attrs import frozen
 
 from omniroute.base import jsonio
+from omniroute.base.errors import Refusal
 from omniroute.tools.schema import Schema, as_declared, plain_schema
 
 Result = dict[str, Any]
-Effect = Literal["reads", "adds", "changes", "spends"]
+Effect = Literal["reads", "adds", "changes", "spends", "any"]
 """`changes` may overwrite or delete something. `spends` reaches outside this machine and may cost money."""
+AuditLevel = Literal["none", "basic", "full"]
+"""Every call has a row. `basic` adds a keyed hash of the arguments and the result's size, and `full` chosen facts."""
+PREFIX = "omniroute_"
+
+
+class SoftFailure(dict[str, Any]):
+    """A result that says no, such as `found: false`. It is not an error to the client, but is one in the audit."""
+
+    def __init__(self, code: str, /, **result: Any) -> None:
+        super().__init__(result)
+        self.code = code
 
 
 @frozen
@@ -26,17 +38,27 @@ class Tool:
     arguments: type[msgspec.Struct]
     input_schema: Schema
     audit_facts: Callable[[Result], Mapping[str, object]] | None
+    audit_level: AuditLevel
     phase: int
 
-    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        given = as_declared(dict(arguments), self.input_schema)
-        return msgspec.structs.asdict(jsonio.convert(given, self.arguments, strict=False))
+    def validate(self, arguments: object) -> dict[str, Any]:
+        try:
+            given = jsonio.convert(as_declared(arguments, self.input_schema), self.arguments, strict=False)
+        except Refusal as refusal:
+            raise bad_arguments(self, refusal) from None
+        return msgspec.structs.asdict(given)
+
+
+def bad_arguments(called: Tool, problem: Refusal) -> Refusal:
+    message = f"Input validation error: {called.name}: {problem.message}"
+    return Refusal(400, "invalid_arguments", message, field=problem.field)
 
 
 def tool(
     *scopes: str,
     effect: Effect = "reads",
     audit_facts: Callable[[Result], Mapping[str, object]] | None = None,
+    audit_level: Literal["none", "basic"] = "basic",
     phase: int = 1,
 ) -> Callable[[Callable[..., Awaitable[Result]]], Tool]:
     """The function's name and docstring are the tool's.
@@ -57,6 +79,7 @@ def tool(
         needs = tuple(each.annotation for each in parameters if each.kind is not each.KEYWORD_ONLY)
         description = " ".join((run.__doc__ or "").split())
         schema = plain_schema(arguments)
-        return Tool(run.__name__, description, scopes, effect, run, needs, arguments, schema, audit_facts, phase)
+        level: AuditLevel = "full" if audit_facts else audit_level
+        return Tool(run.__name__, description, scopes, effect, run, needs, arguments, schema, audit_facts, level, phase)
 
     return declare

@@ -47,3 +47,17 @@ def as_declared(value: Any, schema: Schema) -> Any:
     if isinstance(value, dict) and (fields := schema.get("properties")) is not None:
         return {name: as_declared(item, fields.get(name, {})) for name, item in value.items() if item is not None}
     return value
+
+
+def type_text(schema: Schema) -> str:
+    """A schema in TypeScript's notation, which is shorter and which models read well."""
+    if "enum" in schema:
+        return " | ".join(f"'{value}'" for value in schema["enum"])
+    if "items" in schema:
+        item = type_text(schema["items"])
+        return f"({item})[]" if "enum" in schema["items"] else f"{item}[]"
+    if fields := schema.get("properties"):
+        required = schema.get("required", ())
+        members = (f"{name}{'' if name in required else '?'}: {type_text(field)}" for name, field in fields.items())
+        return f"{{ {'; '.join(members)} }}"
+    return str(schema.get("type", "unknown")).replace("integer", "number")

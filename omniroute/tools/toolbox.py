@@ -15,8 +15,8 @@ from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, quoted
 from omniroute.base.faults import as_refusal
 from omniroute.tools.audit import ToolCalled
-from omniroute.tools.declaration import Result, Tool
-from omniroute.tools.profile import Profile
+from omniroute.tools.declaration import PREFIX, Result, SoftFailure, Tool, tool
+from omniroute.tools.profile import CORE, Profile
 
 UNKNOWN_TOOL = "(unknown)"
 """Stands in the log for a name that no tool has, since that name is the caller's text."""
@@ -48,61 +48,83 @@ class Output:
     text: str
 
 
+@tool(effect="any")
+async def omniroute_call_tool(*, name: str, arguments: dict[str, Any] | None = None) -> Result:
+    """Call any tool that omniroute_tool_search finds."""
+    return {"name": name, "arguments": arguments or {}}  # The toolbox goes on from here, so there is one audit row.
+
+
 class Toolbox:
     def __init__(
         self, tools: Iterable[Tool], collaborators: Iterable[object], log: EventLog, vault: Vault, drain: Drain
     ) -> None:
-        self.tools = {tool.name: tool for tool in tools}
+        self.tools = {each.name: each for each in tools}
         self._collaborators = {type(each): each for each in (*collaborators, self)}
         self._log = log
         self._vault = vault
         self._drain = drain
         supplied = {*self._collaborators, Client, Caller, Profile, Progress}
-        if missing := {need for tool in self.tools.values() for need in tool.needs} - supplied:
+        if missing := {need for each in self.tools.values() for need in each.needs} - supplied:
             raise TypeError(f"no collaborator is given for {missing}")
 
-    def offered_to(self, client: Client) -> list[Tool]:
-        return [tool for tool in self.tools.values() if not client.caller.missing(tool.scopes)]
+    def full_name(self, name: str) -> str:
+        return PREFIX + name if PREFIX + name in self.tools else name
 
-    async def call(self, name: str, arguments: Mapping[str, Any], client: Client) -> Output:
+    def reachable_by(self, client: Client) -> list[Tool]:
+        caller, profile = client.caller, client.profile
+        usable = [each for each in self.tools.values() if not (profile.hides(each) or caller.missing(each.scopes))]
+        return usable if profile.core else usable[: profile.max_tools]
+
+    def listed_for(self, client: Client) -> list[Tool]:
+        reachable = self.reachable_by(client)
+        if not client.profile.core:
+            return reachable
+        return [omniroute_call_tool, *(each for each in reachable if each.name in CORE)][: client.profile.max_tools]
+
+    async def call(self, name: str, arguments: object, client: Client) -> Output:
         """Whatever happens, the call is in the log before its caller hears. Every error is a `Refusal`."""
         began_at = trio.current_time()
-        tool = self.tools.get(name)
-        summary, error_code = None, "cancelled"
+        found = self.tools.get(name)
+        summary: Mapping[str, object] | None = None
+        error_code: str | None = "cancelled"
         with self._drain.admit():
             try:
-                if tool is None:
+                if name == omniroute_call_tool.name and client.profile.core:
+                    inner = await self._run(found := omniroute_call_tool, arguments, client)
+                    name, arguments = self.full_name(inner["name"]), inner["arguments"]
+                    found = self.tools.get(name)
+                if found is None or self._is_hidden(found, client):
                     raise Refusal(404, "tool_not_found", f"Tool {quoted(name)} not found")
-                result = await self._run(tool, arguments, client)
+                result = await self._run(found, arguments, client)
                 text = jsonio.encode(result)
-                facts = tool.audit_facts(result) if tool.audit_facts else {}
-                summary, error_code = jsonio.encode({**facts, "bytes": len(text)}).decode(), ""
+                error_code = result.code if isinstance(result, SoftFailure) else None
+                if found.audit_level != "none":
+                    facts = found.audit_facts(result) if found.audit_facts and not error_code else {}
+                    summary = {**facts, "bytes": len(text)}
                 return Output(result, text.decode())
             except Exception as error:
                 refusal = as_refusal(error)
                 error_code = refusal.code
                 if missing := refusal.details.get("missingScopes"):
-                    summary = jsonio.encode({"missingScopes": missing}).decode()
+                    summary = {"missingScopes": missing}
                 raise refusal from None
             finally:
-                called = ToolCalled(
-                    tool.name if tool else UNKNOWN_TOOL,
-                    client.caller.id,
-                    self._vault.keyed_hash(_canonical_json(arguments)),
-                    summary,
-                    round((trio.current_time() - began_at) * 1000),
-                    error_code or None,
-                )
-                await self._record(called)
+                await self._record(found, arguments, client.caller, summary, began_at, error_code)
 
-    async def _run(self, tool: Tool, arguments: Mapping[str, Any], client: Client) -> Result:
-        try:
-            given = tool.validate(arguments)
-        except Refusal as refusal:
-            message = f"Input validation error: {tool.name}: {refusal.message}"
-            raise Refusal(400, "invalid_arguments", message, field=refusal.field) from None
-        if missing := client.caller.missing(tool.scopes):
-            message = f"Insufficient MCP scopes for {tool.name}. Missing: {', '.join(missing)}."
+    async def note_malformed(self, name: object, arguments: object, caller: Caller) -> None:
+        """For a call that the protocol refused before it got here."""
+        found = self.tools.get(name) if isinstance(name, str) else None
+        await self._record(found, arguments, caller, None, trio.current_time(), "invalid_arguments")
+
+    def _is_hidden(self, found: Tool, client: Client) -> bool:
+        if client.profile.max_tools and not client.caller.missing(found.scopes):
+            return not any(each is found for each in self.reachable_by(client))
+        return client.profile.hides(found)
+
+    async def _run(self, found: Tool, arguments: object, client: Client) -> Result:
+        given = found.validate(arguments)
+        if missing := client.caller.missing(found.scopes):
+            message = f"Insufficient MCP scopes for {found.name}. Missing: {', '.join(missing)}."
             raise Refusal(403, "scope_denied:missing_scopes", message, details={"missingScopes": missing})
         own: dict[type, object] = {
             Client: client,
@@ -110,11 +132,29 @@ class Toolbox:
             Profile: client.profile,
             Progress: client.progress,
         }
-        return await tool.run(
-            *[own[need] if need in own else self._collaborators[need] for need in tool.needs], **given
-        )
+        needed = [own[need] if need in own else self._collaborators[need] for need in found.needs]
+        with trio.move_on_after(client.profile.read_timeout_s if found.effect == "reads" else float("inf")):
+            return await found.run(*needed, **given)
+        raise Refusal(504, "timeout", f"{found.name} took longer than OMNIROUTE_MCP_FETCH_TIMEOUT_MS allows.")
 
-    async def _record(self, called: ToolCalled) -> None:
+    async def _record(
+        self,
+        found: Tool | None,
+        arguments: object,
+        caller: Caller,
+        summary: Mapping[str, object] | None,
+        began_at: float,
+        error_code: str | None,
+    ) -> None:
+        hashed = found is None or found.audit_level != "none"
+        called = ToolCalled(
+            found.name if found else UNKNOWN_TOOL,
+            caller.id,
+            self._vault.keyed_hash(_canonical_json(arguments)) if hashed else None,
+            None if summary is None else jsonio.encode(summary).decode(),
+            round((trio.current_time() - began_at) * 1000),
+            error_code,
+        )
         try:
             with trio.CancelScope(shield=True):
                 await self._log.append([called])

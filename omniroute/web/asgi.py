@@ -58,6 +58,12 @@ class Exchange:
         all_headers = [*self.reply_headers, *headers]
         await self.send({"type": f"{self._prefix}.response.start", "status": status, "headers": all_headers})
 
+    async def send_with_headers(self, message: dict[str, Any]) -> None:
+        """For another app that answers this exchange."""
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*self.reply_headers, *message["headers"]]}
+        await self.send(message)
+
     async def write(self, data: bytes, *, last: bool = False) -> None:
         await self.send({"type": f"{self._prefix}.response.body", "body": data, "more_body": not last})
 

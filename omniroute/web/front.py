@@ -4,16 +4,19 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from attrs import frozen
+from mcp_types import INVALID_REQUEST
 
 from omniroute import __version__
 from omniroute.base import jsonio
-from omniroute.base.errors import not_found
+from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
 from omniroute.base.presence import Presence
 from omniroute.base.proof import prove
 from omniroute.gateway.vitals import Vitals
+from omniroute.mcp_server.protocol import error_reply
 from omniroute.web.asgi import App, Exchange, Receive, Scope, Send
-from omniroute.web.guard import Guard
+from omniroute.web.guard import Guard, Visit
+from omniroute.web.rules import SOCKET_PATHS, rule_for
 from omniroute.web.v1 import V1
 
 
@@ -41,8 +44,10 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
-        section = exchange.path.split("/", 2)[:2]
-        if scope["type"] == "http" and section == ["", "v1"]:
+        if exchange.method == "OPTIONS" and b"access-control-request-method" in exchange.headers:
+            await self._preflight(exchange)
+            return
+        if scope["type"] == "http" and rule_for(exchange.path) == "/v1":
             await self._v1.serve(exchange)
             return
         if scope["type"] == "http" and exchange.path == "/healthz" and exchange.method in ("GET", "HEAD"):
@@ -51,13 +56,34 @@ class Front:
             await exchange.reply_json(200 if status == "ok" else 503, body)
             return
         try:
-            if section not in (["", "api"], ["", "mcp"]):
-                raise not_found("Nothing is served here. The gateway is under /v1.")
-            scope["caller"] = self._guard.admit(exchange)
+            visit = scope["visit"] = Visit.of(exchange)
+            self._guard.check_origin(exchange)
+            # A local WebSocket gives its credential only after the daemon has proved itself.
+            if not (scope["type"] == "websocket" and visit.local and exchange.path in SOCKET_PATHS):
+                scope["caller"] = self._guard.admit(visit)
             exchange.check_declared_size()
         except Exception as error:
-            refusal = as_refusal(error)
-            await exchange.refuse(refusal, jsonio.encode({"error": {"code": refusal.code, "message": refusal.message}}))
+            await _refuse(exchange, as_refusal(error))
             return
         with self._presence.visit():
-            await self._quart(scope, receive, send)
+            await self._quart(scope, receive, exchange.send_with_headers if exchange.reply_headers else send)
+
+    async def _preflight(self, exchange: Exchange) -> None:
+        """A browser asks before it sends a credential, so this needs none, and it runs no route."""
+        try:
+            self._guard.check_origin(exchange)
+        except Refusal as refusal:
+            await _refuse(exchange, refusal)
+            return
+        exchange.reply_headers += [
+            (b"access-control-allow-methods", b"GET, POST, PUT, PATCH, DELETE"),
+            (b"access-control-allow-headers", exchange.headers.get(b"access-control-request-headers", b"")),
+        ]
+        await exchange.reply_json(200, b"{}")
+
+
+async def _refuse(exchange: Exchange, refusal: Refusal) -> None:
+    body: dict[str, Any] = {"error": {"code": refusal.code, "message": refusal.message}}
+    if refusal.status == 413 and exchange.scope["visit"].demand == "transport":
+        body = error_reply(None, INVALID_REQUEST, refusal.message)
+    await exchange.refuse(refusal, jsonio.encode(body))

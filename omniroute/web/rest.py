@@ -1,6 +1,6 @@
 """The Quart app, and what all its routes share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -13,6 +13,7 @@ from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
 from omniroute.base.limits import MAX_MESSAGE_BYTES
+from omniroute.web.guard import Visit
 
 T = TypeVar("T")
 _ANY = msgspec.json.Decoder()
@@ -34,6 +35,21 @@ def caller() -> Caller:
     return cast(Caller, cast(Any, request.scope)["caller"])
 
 
+def visit() -> Visit:
+    return cast(Visit, cast(Any, request.scope)["visit"])
+
+
+def paging(*, default: int, most: int) -> tuple[int, int]:
+    """The query's `offset` and `limit`, brought within bounds. What is not a number is ignored."""
+    offset, limit = request.args.get("offset", 0, type=int), request.args.get("limit", default, type=int)
+    return min(max(offset, 0), 2**62), min(max(limit, 1), most)
+
+
+def page(rows: Sequence[T]) -> Sequence[T]:
+    offset, limit = paging(default=len(rows), most=len(rows))
+    return rows[offset : offset + limit]
+
+
 async def body(type: type[T]) -> T:
     return jsonio.convert(jsonio.decode(_ANY, await raw_body() or b"{}"), type)
 
@@ -42,8 +58,8 @@ async def raw_body() -> bytes:
     return await request.get_data(cache=False, as_text=False, parse_form_data=False)
 
 
-def json(value: object, status: int = 200) -> Response:
-    return Response(jsonio.encode(value), status, content_type="application/json")
+def json(value: object, status: int = 200, /, **headers: str) -> Response:
+    return Response(jsonio.encode(value), status, headers, content_type="application/json")
 
 
 async def _render_error(error: Exception) -> Response:
@@ -51,7 +67,7 @@ async def _render_error(error: Exception) -> Response:
         error = Refusal(error.code or 500, "http_error", error.name)
     refusal = as_refusal(error)
     shown: object = refusal.message
-    if refusal.status == 400:
+    if refusal.status == 400 and refusal.code != "wrong_transport":
         details = [{"field": refusal.field, "message": refusal.message}] if refusal.field else []
         shown = {"code": refusal.code, "message": refusal.message, "details": details}
     response = json({"error": shown}, refusal.status)

@@ -17,17 +17,14 @@ from omniroute.gateway.catalog import Catalog
 from omniroute.gateway.pipeline import Call, Gateway
 from omniroute.routing.decision import Candidate
 from omniroute.web.asgi import Exchange
-from omniroute.web.guard import Guard
+from omniroute.web.event_stream import HEADERS, PING_EVERY_S
+from omniroute.web.guard import Guard, Visit
 from omniroute.wire.chat.errors import error_body, error_event
 from omniroute.wire.chat.request import ChatRequest
 from omniroute.wire.sse import COMMENT_PING
 
-PING_EVERY_S = 15
-_STREAM_HEADERS = (
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-)
+ROUTES = {"/v1/chat/completions": "POST", "/v1/models": "GET"}
+_STREAM_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
 
 
 @frozen
@@ -43,8 +40,8 @@ class V1:
         request_id = self._gateway.new_request_id()
         exchange.reply_headers.append((b"x-request-id", request_id.encode()))
         try:
-            caller = self._guard.admit(exchange)
-            assert caller is not None
+            self._guard.check_origin(exchange)
+            caller = self._guard.admit(Visit.of(exchange))
             self._presence.served_gateway = True
             exchange.check_declared_size()
             with self._drain.admit():
@@ -70,7 +67,7 @@ class V1:
         return handler
 
     async def _models(self, exchange: Exchange, caller: Caller, request_id: str) -> None:
-        models = await self._catalog.models()
+        models = await self._catalog.models(caller.reach)
         found: object = {"object": "list", "data": models}
         if name := exchange.path.removeprefix("/v1/models").strip("/"):
             found = next((model for model in models if model["id"] == name), None)

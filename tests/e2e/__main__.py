@@ -1,6 +1,6 @@
 """Installs a real model and outside clients under .e2e/, then runs the tests here with no network but loopback.
 
-Arguments go to pytest. It needs Node 20 or later, `unshare` and `ip`.
+Arguments go to pytest. It needs Node 22 or later, `unshare` and `ip`.
 """
 
 import subprocess

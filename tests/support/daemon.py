@@ -85,6 +85,15 @@ class Daemon:
     async def tool(self, name, /, **arguments):
         return await self.api("POST", f"/tools/{name}", arguments)
 
+    async def key(self, *scopes, **fields):
+        return (await self.api("POST", "/keys", {"name": "test", "scopes": scopes, **fields}))["key"]
+
+    async def enable_mcp(self, transport="streamable-http"):
+        await self.api("PATCH", "/settings", {"mcpEnabled": True, "mcpTransport": transport})
+
+    async def audit(self, **filters):
+        return (await self.http.get("/api/mcp/audit", params=filters)).json()["entries"]
+
     async def provider(self, name, *script, prices=(1, 2), **spec):
         """A stand-in provider with one model, `m`."""
         provider = await self.nursery.start(Provider().serve)

@@ -4,11 +4,12 @@ Each opens alike: the daemon introduces itself, the client sends a `Hello`, and 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, cast
 
 import msgspec
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 from msgspec import Meta, Struct
 from quart import Blueprint, websocket
 
@@ -20,10 +21,11 @@ from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
 from omniroute.mcp_server.duplex import serve_duplex
 from omniroute.mcp_server.protocol import Conversation, McpServer
+from omniroute.mcp_server.switchboard import Line, Switchboard
 from omniroute.tools.profile import Profile
 from omniroute.tools.toolbox import Client, Toolbox
 from omniroute.web.front import Introducer
-from omniroute.web.guard import Guard
+from omniroute.web.guard import Guard, Visit
 
 HELLO_WITHIN_S = 10
 
@@ -31,6 +33,9 @@ HELLO_WITHIN_S = 10
 class Hello(Struct):
     credential: str = ""
     environment: dict[str, str] = {}
+    pid: int | None = None
+    started_ms: Annotated[int, Meta(ge=0, le=2**45)] = 0
+    version: Annotated[str, Meta(max_length=50)] = ""
     last: Annotated[int, Meta(ge=0, le=2**62)] = 20
     follow: bool = False
 
@@ -44,6 +49,7 @@ class Sockets:
     _introducer: Introducer
     _server: McpServer
     _toolbox: Toolbox
+    _board: Switchboard
     _log: EventLog
 
     def routes(self) -> Blueprint:
@@ -56,21 +62,30 @@ class Sockets:
         try:
             hello, identify = await self._greet()
             profile = Profile.from_environment(hello.environment)
-            client = Client(identify(), profile)
+            caller = profile.hold(identify())
+            self._board.check_room(caller)
+            facts = {
+                "scopesEnforced": bool(caller.ceilings) or not caller.is_owner,
+                "allowedScopes": profile.enforced_scopes or (() if caller.is_owner else caller.scopes),
+                "toolCount": len(self._toolbox.listed_for(Client(caller, profile))),
+            }
+            relay = {"pid": hello.pid, "startedMs": hello.started_ms, "version": hello.version}
+            line = Line("stdio", caller.id, Conversation(identify, profile), facts=relay | facts)
+            with self._board.connect(line):
+                await _send({"heartbeat": facts, "warnings": profile.warnings(self._toolbox.tools.values())})
+                await serve_duplex(self._server, line.conversation, _receive, websocket.send)
         except Refusal as refusal:
             await _send({"error": refusal.message})
-            return
-        await _send({"scopesEnforced": False, "allowedScopes": [], "toolCount": len(self._toolbox.offered_to(client))})
-        await serve_duplex(self._server, Conversation(identify, profile), _receive, websocket.send)
 
     async def _tail(self) -> None:
         try:
-            hello, _ = await self._greet()
+            hello, identify = await self._greet()
             await _send({})
             end = self._log.position
             position = max(0, end - hello.last)
             while hello.follow or position < end:
                 page = await self._log.follow(position)
+                identify()
                 await _send(
                     {"events": [self._describe(record) for record in page if hello.follow or record.position <= end]}
                 )
@@ -84,9 +99,17 @@ class Sockets:
         await _send(self._introducer.introduce(scope))
         with trio.move_on_after(HELLO_WITHIN_S):
             hello = jsonio.decode(_HELLO, await _receive())
-            self._guard.identify(hello.credential)
-            return hello, lambda: self._guard.identify(hello.credential)
+            visit = scope["visit"]
+            identify = partial(self._identify, evolve(visit, credential=hello.credential or visit.credential))
+            identify()
+            return hello, identify
         raise Refusal(408, "no_hello", "The client did not introduce itself in time.")
+
+    def _identify(self, visit: Visit) -> Caller:
+        caller = self._guard.admit(visit)
+        if visit.demand == "transport" and not visit.local:
+            self._board.require("stdio")
+        return caller
 
     def _describe(self, record: Record[Any]) -> dict[str, object]:
         declared = self._log.codec.type_of(type(record.event))

@@ -1,4 +1,4 @@
-"""The daemon itself: its status, settings, log and tools."""
+"""The daemon itself: its status, settings and log."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +9,6 @@ from eventlog import EventLog
 from omniroute.access.settings import Settings
 from omniroute.gateway.vitals import Vitals
 from omniroute.routing.explain import Explainer
-from omniroute.tools.toolbox import Client, Toolbox
 from omniroute.web.rest import body, caller, json
 
 
@@ -19,7 +18,6 @@ def routes(
     settings: Settings,
     log: EventLog,
     explainer: Explainer,
-    toolbox: Toolbox,
     stop: Callable[[], None],
 ) -> Blueprint:
     api = Blueprint("system", __name__, url_prefix="/api")
@@ -43,13 +41,8 @@ def routes(
 
     @api.get("/requests/<path:request_id>")
     async def explain(request_id: str) -> Response:
-        wanted = await explainer.latest_request_id() if request_id == "latest" else request_id
+        wanted = await explainer.latest_request_id(caller()) if request_id == "latest" else request_id
         return json(await explainer.explain(wanted, caller()))
-
-    @api.post("/tools/<path:name>")
-    async def call_tool(name: str) -> Response:
-        name = f"omniroute_{name}" if f"omniroute_{name}" in toolbox.tools else name
-        return json((await toolbox.call(name, await body(dict[str, Any]), Client(caller()))).result)
 
     @api.post("/log/verify")
     async def verify_log() -> Response:

@@ -1,0 +1,1 @@
+"""Saving tokens: the store of texts that a model can fetch back by reference."""

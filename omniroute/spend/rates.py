@@ -1,0 +1,42 @@
+"""Holds each key to its rate limits, over sliding windows that a restart does not reset."""
+
+from collections import deque
+from math import ceil
+
+from omniroute.access.callers import Caller, RateLimit
+from omniroute.base.clock import Clock
+from omniroute.base.errors import Refusal
+from omniroute.spend.usage import UsageBook
+
+
+class RateLimiter:
+    def __init__(self, usage: UsageBook, clock: Clock) -> None:
+        self._usage = usage
+        self._clock = clock
+        self._admitted: dict[str, tuple[tuple[RateLimit, ...], deque[int]]] = {}
+        """By key: its limits, and the times of as many of its latest requests as the largest allows."""
+
+    async def admit(self, caller: Caller) -> None:
+        limits = caller.rate_limits
+        if not limits:
+            self._admitted.pop(caller.id, None)
+            return
+        if not self._knows(caller):
+            most, longest_s = max(limit.requests for limit in limits), max(limit.window_s for limit in limits)
+            recorded = await self._usage.request_times(caller, self._clock() - longest_s * 1000, most)
+            if not self._knows(caller):  # Another request may have loaded them, and been counted, meanwhile.
+                self._admitted[caller.id] = limits, deque(recorded, most)
+        times, now_ms = self._admitted[caller.id][1], self._clock()
+        waits = [
+            (times[-limit.requests] + limit.window_s * 1000 - now_ms, limit.requests, limit.window_s)
+            for limit in limits
+            if len(times) >= limit.requests
+        ]
+        wait_ms, requests, window_s = max(waits, default=(0, 0, 0))
+        if wait_ms > 0:
+            message = f"This key may make {requests} model requests in {window_s} s."
+            raise Refusal(429, "rate_limit_exceeded", message, retry_after_s=ceil(wait_ms / 1000))
+        times.append(now_ms)
+
+    def _knows(self, caller: Caller) -> bool:
+        return caller.id in self._admitted and self._admitted[caller.id][0] == caller.rate_limits
