@@ -2,13 +2,14 @@
 
 from eventlog.codec import Codec, event
 from eventlog.log import EventLog, Rebuilt, Verified
-from eventlog.projection import Projection
+from eventlog.projection import Cells, Projection
 from eventlog.records import DamagedEvent, Record, SideWrite, StorageError
 from eventlog.replay import Fold, Replayed, replay, save_snapshot
 from eventlog.sqlite import SqliteStore
 from eventlog.store import Store
 
 __all__ = [
+    "Cells",
     "Codec",
     "DamagedEvent",
     "EventLog",

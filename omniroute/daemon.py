@@ -22,8 +22,10 @@ from omniroute.base.folder import Folder
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.base.presence import Presence
 from omniroute.compression.ccr import CcrStore
-from omniroute.gateway.catalog import Catalog
+from omniroute.gateway.counting import TokenCounter
+from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Gateway
+from omniroute.gateway.targets import Targets
 from omniroute.gateway.vitals import Vitals
 from omniroute.mcp_server import sessions as sessions_subject
 from omniroute.mcp_server.protocol import McpServer
@@ -31,6 +33,7 @@ from omniroute.mcp_server.sessions import Sessions
 from omniroute.mcp_server.status import McpStatus
 from omniroute.mcp_server.switchboard import Switchboard
 from omniroute.providers import roster
+from omniroute.providers.catalog import ModelCatalog
 from omniroute.providers.http import HttpClient
 from omniroute.providers.listing import ModelLists
 from omniroute.providers.registry import Providers
@@ -114,15 +117,18 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         log = EventLog(store, CODEC, PROJECTIONS, clock)
         settings = Settings(log)
         providers = Providers(log, vault, options.bound.getsockname()[1])
-        combos = Combos(log, clock)
+        combos = Combos(log, clock, providers)
         health = Health(log, clock)
         keys, sessions, ccr = Keys(log, clock), Sessions(log, clock), CcrStore(clock)
         actors = (settings, keys, providers, combos, health, sessions, ccr)
 
-        router = Router(log, clock, combos, providers, health)
+        catalog = ModelCatalog(ModelLists(providers, http))
+        router, targets = Router(log, clock, combos, providers, health, catalog), Targets(catalog)
         usage_book = UsageBook(log, clock)
         limiter = RateLimiter(usage_book, clock)
-        gateway = Gateway(log, clock, router, providers, health, PriceList(), limiter, http, vault, drain)
+        gateway = Gateway(
+            log, clock, router, providers, health, targets, PriceList(catalog), limiter, http, vault, drain
+        )
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain)
         collaborators = (combos, providers, gateway, explainer, vitals, usage_book, ccr)
         toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain)
@@ -146,13 +152,15 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
         )
-        v1 = V1(guard, gateway, Catalog(combos, ModelLists(providers, http)), settings, drain, presence)
+        counter = TokenCounter(router, providers, targets, http)
+        v1 = V1(guard, gateway, Offers(combos, providers, catalog), counter, settings, drain, presence)
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
         async with supervised([Child("log", log.run), *(actor.child for actor in actors)]):
             await providers.adopt_environment(options.environ)
             await board.follow_settings()
+            await audit_book.close_interrupted()
             async with supervised([Child("web", listener.run)]):
                 task_status.started(Running(stopping.set, drain.cut, providers, combos, vault))
                 await _wait_for_stop(stopping, presence if options.on_demand else None)

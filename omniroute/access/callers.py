@@ -15,7 +15,7 @@ class Reach:
     combos: tuple[str, ...] = ()
 
     def has_model(self, provider: str, model: str) -> bool:
-        return covers(self.models, f"{provider}/{model}") or covers(self.models, model)
+        return covers(self.models, f"{provider}/{model}") or covers(self.models, model) or provider in self.models
 
     def has_combo(self, name: str) -> bool:
         return covers(self.combos, name)

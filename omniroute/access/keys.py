@@ -18,7 +18,10 @@ from omniroute.base.folder import OWN_KEY_PREFIXES
 from omniroute.base.keeper import Keeper, without
 
 MAX_KEYS = 10_000
-HOW_TO_GET_A_KEY = "Send `Authorization: Bearer KEY`. Make one with `omniroute keys create NAME`."
+HOW_TO_GET_A_KEY = (
+    "Make one with `omniroute keys create NAME`, and send it as `Authorization: Bearer KEY`. "
+    "Commands and `omniroute --mcp` take it from OMNIROUTE_API_KEY."
+)
 
 _Text = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*\Z")]
 _Names = Annotated[list[_Text], Meta(max_length=1000)]
@@ -119,7 +122,7 @@ class Keys(Keeper[KeyRing]):
             raise invalid("name", "is required")
         now_ms, secret = self._clock(), OWN_KEY_PREFIXES[rank is not None] + secrets.token_hex(24)
         caller = Caller(new_id("key", now_ms), () if rank else (COMPLETIONS,), rank, expires_ms=by.expires_ms)
-        blank = Key("", _digest(secret), f"{secret[:8]}****{secret[-4:]}", caller, rank is not None, True, now_ms)
+        blank = Key("", _digest(secret), f"{secret[:12]}****{secret[-4:]}", caller, rank is not None, True, now_ms)
 
         def build(ring: KeyRing) -> Key:
             if len(ring.by_digest) >= MAX_KEYS:

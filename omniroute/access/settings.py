@@ -1,5 +1,6 @@
 """Daemon-wide switches."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -14,14 +15,20 @@ from omniroute.base import jsonio
 from omniroute.base.keeper import Keeper
 
 Transport = Literal["stdio", "sse", "streamable-http"]
-Origin = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]{1,255}\Z")]
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]{1,255}")
 
 
 class Values(Struct, frozen=True, rename="camel"):
     mcp_enabled: bool = False
     mcp_transport: Transport = "stdio"
-    allowed_origins: Annotated[tuple[Origin, ...], Meta(max_length=100)] = ()
+    allowed_origins: Annotated[tuple[str, ...], Meta(max_length=100)] = ()
     stream_pings: bool = True
+
+    def __post_init__(self) -> None:
+        if not all(map(_ORIGIN.fullmatch, self.allowed_origins)):
+            raise ValueError(
+                "allowedOrigins: write each like https://host:port, in lower case, with no path or final /"
+            )
 
 
 @event("settings", "changed")

@@ -1,9 +1,11 @@
 """JSON from outside: decoded and validated in one step, with errors that name the field."""
 
 import re
+from codecs import BOM_UTF8
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import inspect
 
 from omniroute.base.errors import Refusal, invalid
 
@@ -34,26 +36,51 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw, *, at: s
                 _SURROGATE_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], bytes(data))
             )
     except msgspec.ValidationError as error:
-        raise _naming_the_field(error, at) from None
+        raise _naming_the_field(error, at, decoder.type) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(400, "invalid_json", f"Not valid JSON in UTF-8: {error}") from None
     except RecursionError:
         raise Refusal(400, "invalid_json", "The JSON is nested too deeply.") from None
 
 
+def checked_text(data: bytes) -> bytes:
+    """For JSON that is passed on unread, so that no provider is blamed for it. Editors put a BOM in saved files."""
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise Refusal(400, "invalid_json", f"Not valid JSON in UTF-8: {error}") from None
+    return data.removeprefix(BOM_UTF8)
+
+
 def convert(value: Any, type: type[T], *, at: str = "", strict: bool = True) -> T:
     try:
         return msgspec.convert(value, type, strict=strict)
     except msgspec.ValidationError as error:
-        raise _naming_the_field(error, at) from None
+        raise _naming_the_field(error, at, type) from None
 
 
-def _naming_the_field(error: msgspec.ValidationError, at: str) -> Refusal:
+def _naming_the_field(error: msgspec.ValidationError, at: str, expected: Any) -> Refusal:
     found = _PROBLEM_AT_PATH.fullmatch(str(error))
     assert found is not None
     problem, path = found[1], [at, found[2]]
     if named := _NAMED_FIELD.fullmatch(problem):
         problem = "is not a known field" if named[1] else "is required"
         path.append(named[2][:100])
+    elif problem.startswith("Invalid enum value") and (allowed := _choices(expected, found[2] or "")):
+        problem = f"must be one of {', '.join(map(str, allowed))}"
     field = ".".join(filter(None, path)).replace(".[", "[")
-    return invalid(field or None, problem[:300])
+    return invalid(field or None, problem[:400])
+
+
+def _choices(expected: Any, path: str) -> list[Any]:
+    """The values that the field at a path may have, which msgspec leaves out of its message."""
+    kinds: list[Any] = [inspect.type_info(expected)]
+    for step in [*re.findall(r"\[[^]]*\]|[^.[]+", path), None]:
+        kinds = [getattr(kind, "type", kind) for each in kinds for kind in getattr(each, "types", [each])]
+        if step and step.startswith("["):
+            kinds = [getattr(kind, "item_type", None) or getattr(kind, "value_type", None) for kind in kinds]
+        elif step:
+            kinds = [each.type for kind in kinds for each in getattr(kind, "fields", ()) if each.encode_name == step]
+        kinds = [kind.type if isinstance(kind, inspect.Metadata) else kind for kind in kinds]
+    return [value for kind in kinds for value in getattr(kind, "values", ())]

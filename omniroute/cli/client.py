@@ -26,6 +26,7 @@ class Daemon:
         self._connection = kind(endpoint.host, endpoint.port, timeout=CONNECT_S)
         self._connection.auto_open = False
         self._prefix = endpoint.path_prefix
+        self.url = endpoint.url
         challenge = new_challenge()
         try:
             self._connection.connect()

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from omniroute.cli.output import ask_daemon, camel_case, json_option, report, segment, table
+from omniroute.cli.output import ask_daemon, camel_case, json_option, report, segment, split_commas, table
 
 _strategy_option = click.option("--strategy", help="How members are ordered. Default: priority, the order given.")
 
@@ -16,7 +16,7 @@ def combos() -> None:
 
 @combos.command()
 @click.argument("name")
-@click.argument("models", metavar="PROVIDER/MODEL...", nargs=-1, required=True)
+@click.argument("models", metavar="PROVIDER/MODEL...", nargs=-1, required=True, callback=split_commas)
 @_strategy_option
 @click.option("--description")
 @json_option
@@ -27,14 +27,14 @@ def create(as_json: bool, **options: Any) -> None:
 
 @combos.command()
 @click.argument("name")
-@click.argument("models", metavar="[PROVIDER/MODEL]...", nargs=-1)
+@click.argument("models", metavar="[PROVIDER/MODEL]...", nargs=-1, callback=split_commas)
 @_strategy_option
 @click.option("--description")
 @click.option("--on/--off", "is_active", default=None, help="Switch it on or off.")
 @json_option
-def edit(name: str, models: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def edit(name: str, as_json: bool, **options: Any) -> None:
     """Change a combo. Members, if any are given, replace the old ones."""
-    changes = camel_case({**options, "models": models or None})
+    changes = camel_case(options)
     report(ask_daemon("PATCH", f"/api/combos/{segment(name)}", changes), as_json, lambda combo: _show([combo]))
 
 

@@ -10,7 +10,7 @@ import click
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
-from omniroute.cli import combos, keys, log, mcp, providers, requests, settings
+from omniroute.cli import combos, connect, keys, log, mcp, providers, requests, settings
 from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import json_option, print_json, printable, table
@@ -32,7 +32,13 @@ class _Root(click.Group):
 def _serve_options(command: Any) -> Any:
     for option in (
         click.option("--trust-loopback", is_flag=True, help="Let keyless callers on this machine in as the owner."),
-        click.option("--port", type=click.IntRange(0, 65535), envvar="OMNIROUTE_PORT", help=f"Default {DEFAULT_PORT}."),
+        click.option(
+            "--port",
+            type=click.IntRange(0, 65535),
+            envvar="OMNIROUTE_PORT",
+            show_envvar=True,
+            help=f"Default {DEFAULT_PORT}.",
+        ),
         click.option("--host", help="Address to listen on. Default 127.0.0.1."),
     ):
         command = option(command)
@@ -138,5 +144,5 @@ def token() -> None:
 
 
 _GROUPS = (providers.providers, providers.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
-for _command in (*_GROUPS, *requests.COMMANDS):
+for _command in (*_GROUPS, connect.connect, *requests.COMMANDS):
     omniroute.add_command(_command)

@@ -7,16 +7,22 @@ from typing import Any
 import click
 
 from omniroute.access.scopes import RANKS, ROUTE_SCOPES, TOOL_SCOPES
-from omniroute.cli.output import ask_daemon, camel_case, json_option, print_json, report, seconds_in, segment, table
-
-
-def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+from omniroute.cli.output import (
+    ask_daemon,
+    camel_case,
+    json_option,
+    print_json,
+    report,
+    seconds_in,
+    segment,
+    split_commas,
+    table,
+)
 
 
 def _rates(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Any] | None:
     limits = []
-    for rate in _split(context, option, values) or ():
+    for rate in split_commas(context, option, values) or ():
         found = re.fullmatch(r"([0-9]{1,9})/(.+)", rate)
         if not found or not (window_s := seconds_in(found[2])):
             raise click.BadParameter("must be like 60/min, 1000/day or 5/10s")
@@ -36,7 +42,7 @@ def _expiry(context: click.Context, option: click.Parameter, value: str | None) 
 
 
 def _key_options(command: Any) -> Any:
-    listed: dict[str, Any] = {"multiple": True, "callback": _split, "metavar": "A,B"}
+    listed: dict[str, Any] = {"multiple": True, "callback": split_commas, "metavar": "A,B"}
     for option in (
         json_option,
         click.option("--rate", "rate_limits", multiple=True, callback=_rates, help="Model requests, as in 60/min."),
@@ -65,6 +71,10 @@ def keys() -> None:
 @_key_options
 def create(as_json: bool, **options: Any) -> None:
     """Create a key and print it. It is shown only this once."""
+    if options["scope"] and (others := camel_case(options).keys() - {"name", "scope", "expiresAt"}):
+        raise click.UsageError(
+            f"An access token (--rank) has no {', '.join(sorted(others))}. Leave out one or the other."
+        )
     created = ask_daemon("POST", "/api/cli/tokens" if options["scope"] else "/api/keys", _fields(options))
     print_json(created) if as_json else click.echo(created["key"])
 

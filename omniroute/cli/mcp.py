@@ -24,7 +24,9 @@ def status(as_json: bool) -> None:
 
 def _show_status(found: dict[str, Any]) -> None:
     activity = found["activity"]
-    click.echo(f"MCP is {found['status']}, with {found['toolCount']} tools.")
+    click.echo(
+        f"MCP has {found['toolCount']} tools, and is {'online' if found['online'] else 'waiting for a stdio client'}."
+    )
     click.echo(_http_line(found) + f" Sessions: {found['httpTransport']['sessions']}." * found["enabled"])
     if activity["totalCalls24h"]:
         last = f"{activity['lastCallTool']} at {activity['lastCallAt']} UTC"
@@ -44,8 +46,11 @@ def _http_line(found: dict[str, Any]) -> str:
 
 
 def _switch(changes: dict[str, Any], as_json: bool) -> None:
-    ask_daemon("PATCH", "/api/settings", changes)
-    report(ask_daemon("GET", "/api/mcp/status"), as_json, lambda found: click.echo(_http_line(found)))
+    stored = ask_daemon("PATCH", "/api/settings", changes)
+    found = ask_daemon("GET", "/api/mcp/status")
+    report(found, as_json, lambda _: click.echo(_http_line(found)))
+    if found["enabled"] and not stored["mcpEnabled"]:
+        click.echo("The setting is off, but this daemon runs with --dev, which always serves /mcp.", err=True)
 
 
 @mcp.command()

@@ -88,3 +88,7 @@ def camel_case(options: dict[str, Any]) -> dict[str, Any]:
 def list_records(records: list[dict[str, Any]], fields_by_header: dict[str, str], if_empty: str, as_json: bool) -> None:
     rows = ([record[field] for field in fields_by_header.values()] for record in records)
     report(records, as_json, lambda _: table(list(fields_by_header), rows, if_empty=if_empty))
+
+
+def split_commas(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None

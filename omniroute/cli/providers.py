@@ -2,11 +2,12 @@
 
 import os
 import sys
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from omniroute.cli.output import NUMBER, ask_daemon, camel_case, json_option, list_records, report, segment
+from omniroute.wire.kinds import Kind
 
 
 def _timeout_options(command: Any) -> Any:
@@ -22,7 +23,9 @@ def providers() -> None:
 
 @providers.command("add")
 @click.argument("name")
-@click.option("--kind", type=click.Choice(["openai"]), help="The format that it speaks.")
+@click.option(
+    "--kind", type=click.Choice(get_args(Kind)), help="The format that it speaks. Default: its preset's, or openai."
+)
 @click.option("--base-url", metavar="URL", help="As the vendor's own SDK takes it. Not needed for a preset.")
 @click.option("--api-key-env", metavar="VAR", help="Read the key once from this variable, and store it encrypted.")
 @click.option("--preset", help="The preset to start from, if NAME is not its name.")
@@ -31,7 +34,13 @@ def providers() -> None:
 @json_option
 def add_provider(api_key_env: str | None, as_json: bool, **options: Any) -> None:
     """Add a provider. Without --api-key-env its key is asked for; a local server needs none."""
-    key = _read_key(api_key_env, options["preset"] or options["name"], options["base_url"])
+    from omniroute.providers.presets import preset_named
+
+    preset_name = options["preset"] or options["name"]
+    preset = preset_named(preset_name)
+    if api_key_env and api_key_env == preset.key_variable:  # A key that is meant for a proxy must not go to the vendor.
+        options["base_url"] = options["base_url"] or os.environ.get(preset.url_variable or "") or None
+    key = _read_key(api_key_env, preset_name, options["base_url"])
     added = ask_daemon("POST", "/api/providers", camel_case({**options, "api_key": key}))["connection"]
     keyless = "" if added["key"] else ", with no key"
     report(added, as_json, lambda _: click.echo(f"Added {added['name']} at {added['baseUrl']}{keyless}."))
@@ -109,6 +118,9 @@ def models() -> None:
 @click.option("--input-price", type=NUMBER, metavar="USD", help="For a million fresh input tokens.")
 @click.option("--output-price", type=NUMBER, metavar="USD", help="For a million output tokens.")
 @click.option("--cached-price", type=NUMBER, metavar="USD", help="For a million cached input tokens.")
+@click.option("--cache-write-price", type=NUMBER, metavar="USD", help="For a million tokens written to the cache.")
+@click.option("--max-output", type=int, metavar="TOKENS", help="The most that it can write.")
+@click.option("--tools/--no-tools", default=None, help="Whether it can call tools.")
 @click.option("--context", type=int, metavar="TOKENS", help="The context window.")
 @click.option("--vision/--no-vision", default=None, help="Whether it takes images.")
 @_timeout_options
@@ -144,5 +156,7 @@ _MODEL_COLUMNS = {
     "output $/M": "outputPrice",
     "cached $/M": "cachedPrice",
     "context": "context",
+    "max output": "maxOutput",
     "vision": "vision",
+    "tools": "tools",
 }

@@ -21,8 +21,10 @@ def ask(prompt: str, model: str | None, as_json: bool) -> None:
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     daemon = find_or_start(Locator(os.environ))
+    if not (model := model or first_combo(daemon)):
+        raise click.UsageError("There is no combo to use. Name a model with -m PROVIDER/MODEL.")
     messages = [{"role": "user", "content": prompt}]
-    body = {"model": model or _first_combo(daemon), "messages": messages, "stream": not as_json}
+    body = {"model": model, "messages": messages, "stream": not as_json}
     response = daemon.open("POST", "/v1/chat/completions", body)
     request_id = response.headers["x-request-id"]
     if as_json:
@@ -33,9 +35,12 @@ def ask(prompt: str, model: str | None, as_json: bool) -> None:
             match json.loads(line[5:]) if line.startswith(b"data: {") else line.strip():
                 case {"error": {"message": message}}:
                     raise DaemonError(message)
-                case {"choices": [{"delta": {"content": str(text)}}]}:
-                    text = text.encode(errors="replace").decode()
+                case {"choices": [dict(choice)]}:
+                    delta = choice.get("delta") or {}
+                    text = str(delta.get("content") or delta.get("refusal") or "").encode(errors="replace").decode()
                     click.echo(printable(text) if sys.stdout.isatty() else text, nl=False)
+                    if choice.get("finish_reason") in ("length", "content_filter"):
+                        click.echo(f"\n(The answer was cut short: {choice['finish_reason']}.)", err=True, nl=False)
                 case b"data: [DONE]":
                     return
         raise DaemonError("The daemon went away before the answer was complete.")
@@ -44,11 +49,8 @@ def ask(prompt: str, model: str | None, as_json: bool) -> None:
         click.secho(f"omniroute explain {request_id}", err=True, dim=True)
 
 
-def _first_combo(daemon: Daemon) -> str:
-    for combo in daemon.ask("GET", "/api/combos")["combos"]:
-        if combo["isActive"]:
-            return str(combo["name"])
-    raise click.UsageError("There is no combo to use. Name a model with -m PROVIDER/MODEL.")
+def first_combo(daemon: Daemon) -> str | None:
+    return next((combo["name"] for combo in daemon.ask("GET", "/api/combos")["combos"] if combo["isActive"]), None)
 
 
 @click.command()
@@ -80,6 +82,9 @@ def _show_explanation(found: dict[str, Any]) -> None:
         for each in found["attempts"]
     ]
     table(("attempt", "began", "took", "tokens", "cost", "result"), attempts, if_empty="No attempt has ended.")
+    for each in found["attempts"]:
+        if each["dropped"]:
+            click.echo(f"Not sent to {_target(each)}: {', '.join(each['dropped'])}")
     click.echo(f"\nCost: {usd(decision['costActual'])}" + " (estimated)" * decision["costEstimated"])
     same = (
         "the same route"
@@ -99,7 +104,7 @@ def _target(row: dict[str, Any]) -> str:
 @json_option
 def call(tool: str, arguments: str, as_json: bool) -> None:
     """Call an MCP tool and print its result as JSON. `omniroute_` may be left off; a JSON of - reads stdin."""
-    body = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf") if arguments == "-" else os.fsencode(arguments)
+    body = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     print_json(ask_daemon("POST", f"/api/tools/{segment(tool)}", body))
 
 

@@ -4,16 +4,20 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 import trio
+from attrs import evolve
 
 from omniroute.base.clock import Clock
 from omniroute.providers.http import Disconnected, HttpClient, HttpReply, Unreachable
 from omniroute.providers.roster import ModelFacts, Provider
 from omniroute.routing.health import Verdict
 from omniroute.spend.attempts import Outcome
-from omniroute.wire.chat.request import ChatRequest
-from omniroute.wire.events import BYTES_PER_TOKEN, BadReply, Usage
+from omniroute.wire.formats import Outgoing, prepare, relay_for
+from omniroute.wire.inbound import Inbound
 from omniroute.wire.provider_errors import ProviderError, read_error_body, retry_after_ms
 from omniroute.wire.relay import ReplyRelay
+from omniroute.wire.remedies import remedy
+from omniroute.wire.reply import BYTES_PER_TOKEN, BadReply, Reply, Usage
+from omniroute.wire.target import Target, Unfit
 
 CONNECT_S = 10
 FIRST_OUTPUT_S = 300
@@ -29,9 +33,9 @@ MAX_ERROR_BYTES = 64 << 10
 class Attempt:
     """Its fields are true at every moment, so one that is cancelled can be settled like any other."""
 
-    def __init__(self, request: ChatRequest, provider: Provider, model: str, declared: ModelFacts) -> None:
+    def __init__(self, request: Inbound, provider: Provider, target: Target, declared: ModelFacts) -> None:
         self.provider = provider
-        self.model = model
+        self.target = target
         self.declared = declared
         self.outcome: Outcome | None = None
         self.status: int | None = None
@@ -41,22 +45,38 @@ class Attempt:
         self.output_sent = False
         self.ending = b""
         """The last bytes for the caller, held until the attempt is settled."""
+        self.reply = Reply()
+        self.dropped: list[str] = []
+        """What the target was not sent, or if it is unfit, what it cannot take."""
         self._request = request
-        self._relay = ReplyRelay(stream=request.stream, wants_usage=request.wants_usage)
         self._request_sent = False
+        self._outgoing: Outgoing | None = None
+        try:
+            self._outgoing = prepare(request, target)
+            self.dropped = self._outgoing.draft.dropped
+        except Unfit as unfit:
+            self.outcome, self.dropped = "unfit", [unfit.what]
+            self.error = ProviderError("" if unfit.detail == unfit.what else unfit.detail)
 
     async def run(
-        self, http: HttpClient, headers: Mapping[str, str], clock: Clock, send: Callable[[bytes], Awaitable[None]]
+        self,
+        request_id: str,
+        http: HttpClient,
+        headers: Mapping[str, str],
+        clock: Clock,
+        send: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        own, shared = self.declared.timeouts, self.provider.timeouts
-        body = self._request.body_for(self.model, takes_stream_options=self.provider.preset.takes_stream_options)
+        own, shared, outgoing = self.declared.timeouts, self.provider.timeouts, self._outgoing
+        assert outgoing is not None
+        relay = relay_for(self._request, self.target, outgoing.draft.aliases, request_id, clock())
+        self.reply = relay.reader.reply
         try:
             with trio.move_on_after(own.first_output_s or shared.first_output_s or FIRST_OUTPUT_S) as silence:
                 async with http.request(
                     "POST",
-                    f"{self.provider.base_url}/chat/completions",
-                    {"content-type": "application/json", **headers},
-                    body,
+                    self.provider.url(outgoing.path),
+                    {"content-type": "application/json", **headers, **outgoing.headers},
+                    outgoing.body,
                     connect_timeout_s=own.connect_s or shared.connect_s or CONNECT_S,
                     on_sending=self._note_sending,
                 ) as reply:
@@ -64,12 +84,15 @@ class Attempt:
                     if reply.status >= 300:
                         await self._read_error(reply, clock())
                         return
-                    await self._relay_reply(reply, silence, own.idle_s or shared.idle_s or IDLE_S, send)
-            if silence.cancelled_caught and not self._relay.watcher.complete:
+                    await self._relay_reply(relay, reply, silence, own.idle_s or shared.idle_s or IDLE_S, send)
+            if silence.cancelled_caught and not relay.reader.complete:
                 self.outcome = self.outcome or ("idle_timeout" if self.first_output_at else "first_output_timeout")
                 return
-            self.ending = self._relay.finish()
+            relay.complete()
             self.outcome = "answered"
+            usage, estimated = self.usage()
+            self.ending = relay.finish(usage, estimated=estimated)
+            self.target.recall.keep(self.reply)
         except Unreachable as error:
             self.outcome, self.error = "unreachable", ProviderError(str(error))
         except Disconnected as error:
@@ -79,13 +102,18 @@ class Attempt:
             self.status = bad.status or self.status
 
     async def _relay_reply(
-        self, reply: HttpReply, silence: trio.CancelScope, idle_s: float, send: Callable[[bytes], Awaitable[None]]
+        self,
+        relay: ReplyRelay,
+        reply: HttpReply,
+        silence: trio.CancelScope,
+        idle_s: float,
+        send: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        relay, watcher = self._relay, self._relay.watcher
+        reader, said = relay.reader, self.reply
         try:
             while chunk := await reply.read():
                 ready = relay.feed(chunk)
-                if watcher.output_chars and self.first_output_at is None:
+                if said.output_chars and self.first_output_at is None:
                     self.first_output_at = trio.current_time()
                 if ready:
                     self.output_sent = True
@@ -93,13 +121,12 @@ class Attempt:
                     await send(ready)
                 if relay.failure:
                     raise relay.failure
-                if watcher.done or watcher.complete:
-                    wait_s = HANG_UP_WAIT_S if watcher.done else USAGE_WAIT_S
-                    silence.deadline = trio.current_time() + min(wait_s, idle_s)
-                elif watcher.output_chars:
+                if said.done or reader.complete:
+                    silence.deadline = trio.current_time() + min(HANG_UP_WAIT_S if said.done else USAGE_WAIT_S, idle_s)
+                elif said.output_chars:
                     silence.deadline = trio.current_time() + idle_s
         except Disconnected:
-            if not watcher.complete:
+            if not reader.complete:
                 raise
 
     async def _read_error(self, reply: HttpReply, now_ms: int) -> None:
@@ -108,23 +135,35 @@ class Attempt:
             self.error = read_error_body(await reply.read_up_to(MAX_ERROR_BYTES))
         if self.hint_ms is None:
             self.hint_ms = self.error.retry_after_ms
+        if self.status == 400 and "API key not valid" in self.error.message:  # Gemini's way of saying 401.
+            self.status = 401
 
     def _note_sending(self) -> None:
         self._request_sent = True
 
+    def retry(self) -> "Attempt | None":
+        """The same call without what the provider objected to, if it said what that was."""
+        if self._outgoing is None or self.status not in (400, 404, 422) or self.output_sent:
+            return None
+        target = remedy(self.error.message, self.target, self._outgoing.draft)
+        again = target and Attempt(self._request, self.provider, target, self.declared)
+        return again if again and again._outgoing and again._outgoing.body != self._outgoing.body else None
+
     def usage(self) -> tuple[Usage, bool]:
         """What to charge, and whether that is an estimate."""
-        watcher = self._relay.watcher
-        if watcher.usage is not None:
-            return watcher.usage, False
+        reply, guessed_output = self.reply, -(-self.reply.output_chars // BYTES_PER_TOKEN)
+        if reply.usage is not None:
+            if reply.stop is None and guessed_output > reply.usage.output:  # It was counted only at the start.
+                return evolve(reply.usage, output=guessed_output), True
+            return reply.usage, False
         refused = self.outcome in ("http_error", "error_in_reply", "invalid_reply")
-        if not self._request_sent or (refused and not watcher.output_chars):
+        if not self._request_sent or (refused and not reply.output_chars):
             return Usage(), False
-        return Usage(self._request.estimate_prompt_tokens(), -(-watcher.output_chars // BYTES_PER_TOKEN)), True
+        return Usage(self._request.estimate_prompt_tokens(), guessed_output), True
 
     def verdict(self) -> Verdict | None:
         """What the attempt says about the target's health. Being cancelled says nothing."""
-        if self.outcome in ("deadline", "caller_left", "daemon_stopped", "internal_error"):
+        if self.outcome in ("unfit", "deadline", "caller_left", "daemon_stopped", "internal_error"):
             return None
         if self.outcome == "answered":
             return "answered"

@@ -1,5 +1,6 @@
 """Takes a request from its decision, through fallbacks, to a settled answer."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -13,25 +14,29 @@ from omniroute.base.clock import Clock, new_id
 from omniroute.base.drain import Drain
 from omniroute.gateway.attempt import Attempt
 from omniroute.gateway.failure import no_answer
+from omniroute.gateway.targets import Targets
 from omniroute.providers.http import HttpClient
 from omniroute.providers.registry import Providers, require_provider
+from omniroute.providers.roster import Roster
 from omniroute.routing.decision import Candidate, Facts, Route
 from omniroute.routing.health import Health
 from omniroute.routing.router import Router
 from omniroute.spend.attempts import AttemptEnded
 from omniroute.spend.prices import PriceList
 from omniroute.spend.rates import RateLimiter
-from omniroute.wire.chat.request import ChatRequest
-from omniroute.wire.events import Usage
+from omniroute.wire.inbound import Inbound
+from omniroute.wire.reply import Usage
 
 MAX_ATTEMPTS = 30
+MAX_RETRIES = 3
+"""On one target, each without something that it has refused."""
 DEADLINE_S = 3600
 
-Send = Callable[[Candidate, bytes], Awaitable[None]]
-"""Takes the next bytes of a streamed reply, and the target that they come from."""
+Send = Callable[[Attempt, bytes], Awaitable[None]]
+"""Takes the next bytes of a streamed reply, and the attempt that they come from."""
 
 
-async def _never_streamed(target: Candidate, data: bytes) -> None:
+async def _never_streamed(attempt: Attempt, data: bytes) -> None:
     raise AssertionError("a streamed request needs somewhere to send its reply")
 
 
@@ -39,7 +44,7 @@ async def _never_streamed(target: Candidate, data: bytes) -> None:
 class Call:
     request_id: str
     caller: Caller
-    request: ChatRequest
+    request: Inbound
     deadline_s: float = DEADLINE_S
     on_attempt: Callable[[int, Candidate], Awaitable[None]] | None = None
 
@@ -47,10 +52,8 @@ class Call:
 @frozen
 class Answer:
     route: Route
-    target: Candidate
+    attempt: Attempt
     attempts: list[AttemptEnded]
-    ending: bytes
-    """The end of a streamed reply, or all of one that is not streamed."""
 
 
 @frozen
@@ -60,6 +63,7 @@ class Gateway:
     _router: Router
     _providers: Providers
     _health: Health
+    _targets: Targets
     _prices: PriceList
     _limiter: RateLimiter
     _http: HttpClient
@@ -71,29 +75,32 @@ class Gateway:
 
     async def complete(self, call: Call, send: Send = _never_streamed) -> Answer:
         """Every attempt is in the log before this returns, raises a `Refusal` or is cancelled."""
-        await self._limiter.admit(call.caller)
-        started_at, facts = trio.current_time(), Facts(call.request.model, call.caller.reach)
-        deadline = started_at + call.deadline_s
+        request, started_at = call.request, trio.current_time()
+        facts = Facts(
+            request.model, call.caller.reach, request.fewest_prompt_tokens(), request.has_images, request.has_tools
+        )
+        await self._limiter.prepare(call.caller)
         with trio.CancelScope(shield=True):  # A decision is always followed by an attempt that ends it.
-            route, world = await self._router.route(call.request_id, call.caller.id, facts)
-        available = [candidate for candidate in route.candidates if not candidate.skipped][:MAX_ATTEMPTS]
+            route, world = await self._router.route(
+                call.request_id, call.caller.id, facts, partial(self._limiter.admit, call.caller)
+            )
+        waiting = deque(candidate for candidate in route.candidates if not candidate.skipped)
         tried: list[tuple[Attempt, AttemptEnded]] = []
-        for candidate in available:
-            provider = require_provider(world.roster, candidate.provider)
-            declared = world.roster.facts(candidate.provider, candidate.model)
-            attempt = Attempt(call.request, provider, candidate.model, declared)
-            began_at, began_ms = trio.current_time(), self._clock()
+        retry, retries = None, 0
+        while waiting:
+            candidate, began_at, began_ms = waiting[0], trio.current_time(), self._clock()
+            attempt = retry or self._first_attempt(call, world.roster, candidate)
             more = False
             try:
-                with trio.move_on_at(deadline):
-                    if call.on_attempt:
-                        await call.on_attempt(len(tried), candidate)
-                    if candidate.probe:
-                        await self._health.begin_probe(candidate.provider, candidate.model)
-                    headers = self._providers.headers_for(provider)
-                    await attempt.run(self._http, headers, self._clock, partial(send, candidate))
+                if attempt.outcome != "unfit":
+                    with trio.move_on_at(started_at + call.deadline_s):
+                        await self._run(call, attempt, candidate, len(tried), send)
                 attempt.outcome = attempt.outcome or "deadline"
-                more = candidate is not available[-1]
+                retry = attempt.retry() if retries < MAX_RETRIES else None
+                retries = retries + 1 if retry else 0
+                if retry is None:
+                    waiting.popleft()
+                more = bool(waiting) and len(tried) + 1 < MAX_ATTEMPTS
             except Exception:
                 attempt.outcome = "internal_error"
                 raise
@@ -102,10 +109,23 @@ class Gateway:
                     ended = await self._settle(call, route, attempt, started_at, began_at, began_ms, more=more)
             tried.append((attempt, ended))
             if ended.outcome == "answered":
-                return Answer(route, candidate, [each for _, each in tried], attempt.ending)
+                return Answer(route, attempt, [each for _, each in tried])
             if ended.last:
                 break
-        raise no_answer(route, tried, self._health.state, self._clock(), self._vault.scrub)
+        raise no_answer(route, facts, tried, self._health.state, self._clock(), self._vault.scrub)
+
+    def _first_attempt(self, call: Call, roster: Roster, candidate: Candidate) -> Attempt:
+        provider = require_provider(roster, candidate.provider)
+        target = self._targets.describe(call.request, call.caller.id, roster, provider, candidate.model)
+        return Attempt(call.request, provider, target, roster.facts(provider.name, candidate.model))
+
+    async def _run(self, call: Call, attempt: Attempt, candidate: Candidate, earlier: int, send: Send) -> None:
+        if call.on_attempt:
+            await call.on_attempt(earlier, candidate)
+        if candidate.probe:
+            await self._health.begin_probe(candidate.provider, candidate.model)
+        headers = self._providers.headers_for(attempt.provider)
+        await attempt.run(call.request_id, self._http, headers, self._clock, partial(send, attempt))
 
     async def _settle(
         self,
@@ -123,8 +143,13 @@ class Gateway:
         usage, estimated = attempt.usage()
         rates, nano_usd = None, 0 if usage == Usage() else None
         if nano_usd is None:
-            rates = await self._prices.rates(
-                provider, attempt.model, attempt.declared, prompt_tokens=usage.prompt, at_ms=began_ms
+            rates = self._prices.rates(
+                provider,
+                attempt.target.model,
+                attempt.declared,
+                prompt_tokens=usage.prompt,
+                at_ms=began_ms,
+                input_only=call.request.format == "embeddings",
             )
             nano_usd = rates.nano_usd(usage) if rates else None
         ended = AttemptEnded(
@@ -132,7 +157,7 @@ class Gateway:
             call.caller.id,
             route.combo,
             provider.name,
-            attempt.model,
+            attempt.target.model,
             outcome,
             attempt.status,
             offset_ms=round((began_at - started_at) * 1000),
@@ -144,9 +169,12 @@ class Gateway:
             estimated=estimated,
             rates=rates,
             nano_usd=nano_usd,
+            dropped=tuple(attempt.dropped),
             last=not more or attempt.output_sent or outcome in ("answered", "deadline"),
         )
         await self._log.append([ended])
         if verdict := attempt.verdict():
-            await self._health.record(provider.name, attempt.model, verdict, began_ms=began_ms, hint_ms=attempt.hint_ms)
+            await self._health.record(
+                provider.name, attempt.target.model, verdict, began_ms=began_ms, hint_ms=attempt.hint_ms
+            )
         return ended

@@ -1,7 +1,7 @@
 """Answers JSON-RPC messages for every transport. The SDK validates them and negotiates versions."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import mcp_types as types
@@ -22,6 +22,7 @@ from omniroute import __version__
 from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
+from omniroute.base.keeper import without
 from omniroute.tools.declaration import Tool
 from omniroute.tools.profile import Profile
 from omniroute.tools.toolbox import Client, Progress, Toolbox, omniroute_call_tool
@@ -119,11 +120,18 @@ class _Exchange:
             await self.notify("notifications/progress", params)
 
 
+class _Asked(NamedTuple):
+    """A call's arguments go round the SDK, since the tool's own check is kinder and names the field."""
+
+    client: Client
+    arguments: object
+
+
 class McpServer:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._listings = {tool.name: _listing(tool) for tool in (*toolbox.tools.values(), omniroute_call_tool)}
-        self._sdk: Server[Client] = Server(
+        self._sdk: Server[_Asked] = Server(
             "omniroute", version=__version__, on_list_tools=self._list_tools, on_call_tool=self._call_tool
         )
         self._sdk.middleware.clear()  # The default is OpenTelemetry tracing; the log is our record.
@@ -199,30 +207,33 @@ class McpServer:
         exchange = _Exchange(request.id, meta.get("progressToken"), notify)
         progress = Progress(lambda done, message: exchange.progress(done, None, message))
         caller = _narrowed_by(meta, conversation.profile.hold(conversation.identify()))
-        client = Client(caller, conversation.profile, progress)
+        asked, checked = _Asked(Client(caller, conversation.profile, progress), params.get("arguments")), request.params
+        if request.method == "tools/call":
+            checked = without(params, "arguments")
         connection = Connection.from_envelope(version, None, None)
         try:
             result = await serve_one(
-                self._sdk, exchange, request.method, request.params, connection=connection, lifespan_state=client
+                self._sdk, exchange, request.method, checked, connection=connection, lifespan_state=asked
             )
         except (MCPError, ValidationError):
             if request.method == "tools/call":
-                await self._toolbox.note_malformed(params.get("name"), params.get("arguments"), caller)
+                await self._toolbox.note_malformed(params.get("name"), asked.arguments, caller)
             raise
         if request.method == "initialize":
             conversation.version = result["protocolVersion"]
         return result
 
-    async def _list_tools(self, context: ServerRequestContext[Client], _: object) -> types.ListToolsResult:
+    async def _list_tools(self, context: ServerRequestContext[_Asked], _: object) -> types.ListToolsResult:
         return types.ListToolsResult(
-            tools=[self._listings[tool.name] for tool in self._toolbox.listed_for(context.lifespan_context)]
+            tools=[self._listings[tool.name] for tool in self._toolbox.listed_for(context.lifespan_context.client)]
         )
 
     async def _call_tool(
-        self, context: ServerRequestContext[Client], params: types.CallToolRequestParams
+        self, context: ServerRequestContext[_Asked], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            output = await self._toolbox.call(params.name, params.arguments or {}, context.lifespan_context)
+            client, arguments = context.lifespan_context
+            output = await self._toolbox.call(params.name, {} if arguments is None else arguments, client)
         except Refusal as refusal:
             misuse = refusal.code in ("invalid_arguments", "tool_not_found")
             text = f"MCP error {types.INVALID_PARAMS}: " if misuse else "Error: "

@@ -1,6 +1,7 @@
 """The state that says which providers exist and what the owner has said about their models."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import assert_never
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from eventlog import Fold, event
 from omniroute.base.keeper import without
 from omniroute.base.loopback import is_loopback
 from omniroute.providers.presets import Preset, preset_named
+from omniroute.wire.kinds import Kind
 
 
 @frozen
@@ -24,7 +26,7 @@ class Timeouts:
 @frozen
 class Provider:
     name: str
-    kind: str
+    kind: Kind
     base_url: str
     preset_name: str | None
     secret_id: str | None
@@ -35,6 +37,15 @@ class Provider:
     @property
     def preset(self) -> Preset:
         return preset_named(self.preset_name)
+
+    def url(self, path: str) -> str:
+        base, mark, query = self.base_url.partition("?")
+        return base + path + ("&" if mark and "?" in path else mark) + query
+
+    def kind_for(self, format: str) -> Kind:
+        """A vendor with both OpenAI formats gets Responses, which loses less, unless the caller speaks Chat."""
+        both = self.kind == "openai" and self.preset.has_responses and self.base_url == self.preset.base_url
+        return "responses" if both and format in ("responses", "anthropic") else self.kind
 
     @property
     def is_free(self) -> bool:
@@ -48,8 +59,11 @@ class ModelFacts:
     input_price: int | None = None
     output_price: int | None = None
     cached_price: int | None = None
+    cache_write_price: int | None = None
     context_tokens: int | None = None
+    output_tokens: int | None = None
     vision: bool | None = None
+    tools: bool | None = None
     timeouts: Timeouts = Timeouts()
 
 
@@ -68,6 +82,10 @@ class Roster:
 
     def all(self) -> list[Provider]:
         return [provider for _, provider in sorted({**self.from_environment, **self.stored}.items())]
+
+    @cached_property
+    def uses_price_list(self) -> bool:
+        return any(provider.preset.price_list for provider in self.all())
 
     def facts(self, provider: str, model: str) -> ModelFacts:
         return self.models.get(f"{provider}/{model}", NOTHING_DECLARED)

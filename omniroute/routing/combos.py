@@ -11,7 +11,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import Clock, iso, new_id
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.keeper import Keeper, without
-from omniroute.providers.registry import split_target
+from omniroute.providers.registry import RESERVED_NAMES, Providers, split_target
 from omniroute.providers.roster import Roster
 
 MAX_COMBOS = 1000
@@ -28,6 +28,10 @@ _NAME = re.compile(r"[a-zA-Z0-9_/.\-\[\] ]{1,100}")
 class Step:
     provider: str
     model: str
+
+    @property
+    def target(self) -> str:
+        return f"{self.provider}/{self.model}"
 
 
 @frozen
@@ -86,9 +90,10 @@ def _fold(book: ComboBook, happened: ComboSaved | ComboRemoved) -> ComboBook:
 class Combos(Keeper[ComboBook]):
     """A member is written `provider/model`, `combo/NAME` or just a combo's name."""
 
-    def __init__(self, log: EventLog, clock: Clock) -> None:
+    def __init__(self, log: EventLog, clock: Clock, providers: Providers) -> None:
         super().__init__(log, Fold("combos", ComboBook(), _fold), sync=True)
         self._clock = clock
+        self._providers = providers
 
     async def create(
         self, name: str, members: Sequence[str], caller: Caller, *, strategy: Strategy, description: str | None
@@ -96,6 +101,10 @@ class Combos(Keeper[ComboBook]):
         name, now_ms = name.strip(), self._clock()
         if not _NAME.fullmatch(name):
             raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
+
+        prefix, slash, _ = name.partition("/")
+        if prefix in RESERVED_NAMES or (slash and self._providers.state.get(prefix)):
+            raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")
 
         def build(book: ComboBook) -> Combo:
             if name in book.by_name:

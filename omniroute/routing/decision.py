@@ -1,7 +1,7 @@
 """Routing as a pure function of the states, the request's facts and the time."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from attrs import frozen
 
@@ -15,7 +15,9 @@ from omniroute.routing.health import HealthBoard
 POLICY_VERSION = 1
 """Raise it with any change that could give another route for the same inputs."""
 
-Skip = Literal["not_allowed", "not_set_up", "combo_off", "breaker_open", "resting"]
+Skip = Literal["not_allowed", "not_set_up", "combo_off", "breaker_open", "resting", "too_long", "no_vision", "no_tools"]
+Read = Callable[[str, Step], Any]
+"""Gives what is known of a target outside the log's states, by name, or `None`. Each answer is recorded."""
 
 
 @frozen
@@ -31,6 +33,10 @@ class Facts:
 
     model: str
     reach: Reach | None = None
+    prompt_tokens: int = 0
+    """A low estimate."""
+    has_images: bool = False
+    has_tools: bool = False
 
 
 @frozen
@@ -55,7 +61,7 @@ class Route:
     """In the order in which those not skipped are tried."""
 
 
-def decide(world: World, facts: Facts, now_ms: int) -> Route:
+def decide(world: World, facts: Facts, now_ms: int, read: Read) -> Route:
     """Raises a `Refusal` if the name leads nowhere."""
     combos = world.combos.by_name
     combo = combos.get(facts.model) or combos.get(facts.model.removeprefix(f"{NESTED}/"))
@@ -69,7 +75,9 @@ def decide(world: World, facts: Facts, now_ms: int) -> Route:
     if not allowed:
         raise Refusal(403, "model_not_allowed", f"This key may not use {quoted(facts.model)}.", field="model")
     candidates = tuple(
-        _assess(world, step, now_ms) if step in allowed else Candidate(step.provider, step.model, "not_allowed")
+        _assess(world, facts, step, now_ms, read)
+        if step in allowed
+        else Candidate(step.provider, step.model, "not_allowed")
         for step in steps
     )
     return Route(combo.name, combo.strategy, candidates) if combo else Route(None, None, candidates)
@@ -106,16 +114,25 @@ def _single_target(roster: Roster, name: str) -> Step:
     names = (
         ", ".join(offering or [provider.name for provider in providers]) or "none yet, see `omniroute providers add`"
     )
-    message = f"{quoted(name)} is neither a combo nor PROVIDER/MODEL. Providers to choose from: {names}."
+    problem = (
+        "names a provider that this daemon does not have" if "/" in name else "is neither a combo nor PROVIDER/MODEL"
+    )
+    message = f"{quoted(name)} {problem}. Providers to choose from: {names}."
     raise Refusal(404, "model_not_found", message, field="model")
 
 
-def _assess(world: World, step: Step, now_ms: int) -> Candidate:
+def _assess(world: World, facts: Facts, step: Step, now_ms: int, read: Read) -> Candidate:
     provider, model = step.provider, step.model
     if provider == NESTED:
         return Candidate(provider, model, "combo_off")
     if world.roster.get(provider) is None:
         return Candidate(provider, model, "not_set_up")
+    if facts.prompt_tokens > (read("context_tokens", step) or facts.prompt_tokens):
+        return Candidate(provider, model, "too_long")
+    if facts.has_images and read("vision", step) is False:
+        return Candidate(provider, model, "no_vision")
+    if facts.has_tools and read("tools", step) is False:
+        return Candidate(provider, model, "no_tools")
     rest = world.health.rests.get(f"{provider}/{model}")
     if rest and now_ms < rest.next_try_ms:
         return Candidate(provider, model, "resting", rest.until_ms)

@@ -80,7 +80,7 @@ class Explainer:
     async def _replays(self, decided: RouteDecided) -> bool:
         world = await self._router.world_at(decided.positions)
         try:
-            return decide(world, decided.facts, decided.now_ms) == decided.route
+            return decide(world, decided.facts, decided.now_ms, decided.read) == decided.route
         except Refusal:
             return False
 
@@ -91,17 +91,18 @@ def total_usd(attempts: Sequence[AttemptEnded]) -> float | None:
 
 
 def _describe_candidate(candidate: Candidate, attempts: list[AttemptEnded], finished: bool) -> dict[str, Any]:
-    attempt = next(
-        (each for each in attempts if (each.provider, each.model) == (candidate.provider, candidate.model)), None
-    )
+    own = [each for each in attempts if (each.provider, each.model) == (candidate.provider, candidate.model)]
+    attempt = own[-1] if own else None
     if candidate.skipped:
         verdict, reason = "skipped", skip_reason(candidate)
     elif attempt is None:
         verdict, reason = (
             ("not_tried", "the request ended before its turn") if finished else ("unknown", "no attempt has ended")
         )
+    elif attempt.outcome == "unfit":
+        verdict, reason = "skipped", f"it {attempt_cause(attempt)}"
     else:
-        turn = "first in order that was available" if attempt is attempts[0] else "next in order after a failure"
+        turn = "first in order that was available" if own[0] is attempts[0] else "next in order after a failure"
         probe = ", as a probe of its recovery" if candidate.probe else ""
         verdict, reason = (
             "chosen" if attempt.outcome == "answered" else "failed",
@@ -118,10 +119,17 @@ def _describe_attempt(attempt: AttemptEnded) -> dict[str, Any]:
         "outcome": attempt.outcome,
         "cause": attempt_cause(attempt),
         "httpStatus": attempt.status,
+        "dropped": () if attempt.outcome == "unfit" else attempt.dropped,
         "startedAfterMs": attempt.offset_ms,
         "firstOutputMs": attempt.first_output_ms,
         "durationMs": attempt.duration_ms,
-        "tokens": {"prompt": usage.prompt, "completion": usage.output, "cached": usage.cache_read},
+        "tokens": {
+            "prompt": usage.prompt,
+            "completion": usage.output,
+            "cached": usage.cache_read,
+            "cacheWrite": usage.cache_write,
+            "reasoning": usage.reasoning,
+        },
         "estimated": attempt.estimated,
         "usdPerMillionTokens": rates
         and {

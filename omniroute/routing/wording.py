@@ -10,9 +10,13 @@ _SKIPS: dict[Skip, str] = {
     "combo_off": "that combo is switched off",
     "breaker_open": "its provider's circuit breaker is open",
     "resting": "it is resting after a rate limit",
+    "too_long": "the prompt is longer than its context window",
+    "no_vision": "it takes no images",
+    "no_tools": "it cannot call tools",
 }
 _OUTCOMES: dict[Outcome, str] = {
     "answered": "answered",
+    "unfit": "was not called, because it cannot take",
     "unreachable": "could not be reached",
     "http_error": "answered with an error",
     "error_in_reply": "sent an error inside its reply",
@@ -34,7 +38,7 @@ def skip_reason(candidate: Candidate) -> str:
 
 def attempt_cause(attempt: AttemptEnded) -> str:
     status = f" (HTTP {attempt.status})" if attempt.status and attempt.status >= 300 else ""
-    return _OUTCOMES[attempt.outcome] + status
+    return _OUTCOMES[attempt.outcome] + (f" {attempt.dropped[0]}" if attempt.outcome == "unfit" else status)
 
 
 def summary(candidates: tuple[Candidate, ...], attempts: list[AttemptEnded]) -> str:

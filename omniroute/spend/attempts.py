@@ -6,10 +6,11 @@ from attrs import frozen
 
 from eventlog import event
 from omniroute.spend.prices import Rates
-from omniroute.wire.events import Usage
+from omniroute.wire.reply import Usage
 
 Outcome = Literal[
     "answered",
+    "unfit",
     "unreachable",
     "http_error",
     "error_in_reply",
@@ -45,6 +46,8 @@ class AttemptEnded:
     nano_usd: int | None
     last: bool
     """No further attempt follows."""
+    dropped: tuple[str, ...] = ()
+    """The names of what the target was not sent, or if it is unfit, of what it cannot take."""
 
 
 EVENTS = (AttemptEnded,)

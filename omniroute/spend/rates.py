@@ -16,17 +16,21 @@ class RateLimiter:
         self._admitted: dict[str, tuple[tuple[RateLimit, ...], deque[int]]] = {}
         """By key: its limits, and the times of as many of its latest requests as the largest allows."""
 
-    async def admit(self, caller: Caller) -> None:
+    async def prepare(self, caller: Caller) -> None:
         limits = caller.rate_limits
         if not limits:
             self._admitted.pop(caller.id, None)
-            return
-        if not self._knows(caller):
+        elif not self._knows(caller):
             most, longest_s = max(limit.requests for limit in limits), max(limit.window_s for limit in limits)
             recorded = await self._usage.request_times(caller, self._clock() - longest_s * 1000, most)
             if not self._knows(caller):  # Another request may have loaded them, and been counted, meanwhile.
                 self._admitted[caller.id] = limits, deque(recorded, most)
-        times, now_ms = self._admitted[caller.id][1], self._clock()
+
+    def admit(self, caller: Caller) -> None:
+        """Counts a request, after `prepare`."""
+        if caller.id not in self._admitted:
+            return
+        (limits, times), now_ms = self._admitted[caller.id], self._clock()
         waits = [
             (times[-limit.requests] + limit.window_s * 1000 - now_ms, limit.requests, limit.window_s)
             for limit in limits

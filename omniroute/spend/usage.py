@@ -31,9 +31,11 @@ _SUMS = (
 
 
 def _totals_by(table: str, span_ms: int) -> Projection:
-    def row(record: Record[AttemptEnded]) -> tuple[int | str, ...]:
+    def row(record: Record[AttemptEnded]) -> tuple[int | str, ...] | None:
         attempt, usage = record.event, record.event.usage
-        answered = attempt.outcome == "answered"
+        answered, called = attempt.outcome == "answered", attempt.outcome != "unfit"
+        if not called and not attempt.last:
+            return None
         return (
             record.at_ms - record.at_ms % span_ms,
             attempt.caller_id,
@@ -41,9 +43,9 @@ def _totals_by(table: str, span_ms: int) -> Projection:
             attempt.provider,
             attempt.model,
             attempt.last,
-            1,
+            called,
             answered,
-            not answered and attempt.outcome not in ("caller_left", "daemon_stopped"),
+            not answered and attempt.outcome not in ("unfit", "caller_left", "daemon_stopped"),
             usage.prompt,
             usage.output,
             usage.cache_read,

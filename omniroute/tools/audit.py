@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import frozen
 
-from eventlog import EventLog, Projection, Record, event
+from eventlog import Cells, EventLog, Projection, Record, event
 from omniroute.base.clock import DAY_MS, HOUR_MS, Clock, moment
 
 
@@ -17,9 +17,22 @@ class ToolCalled:
     output_summary: str | None
     duration_ms: int
     error_code: str | None
+    slot: int | None = None
 
 
-EVENTS = (ToolCalled,)
+@event("tools", "began")
+@frozen
+class ToolBegan:
+    """Comes before a call that may change something, so that a crash cannot leave it out of the audit."""
+
+    tool: str
+    caller_id: str
+    input_hash: str | None
+    slot: int
+    """Unique among running calls, and then used again, which keeps their table small."""
+
+
+EVENTS = (ToolCalled, ToolBegan)
 
 
 def _sql_time(at_ms: int) -> str:
@@ -44,6 +57,14 @@ def _hourly_row(record: Record[ToolCalled]) -> tuple[int | str, ...]:
     )
 
 
+def _running_row(record: Record[ToolBegan]) -> Cells:
+    return record.event.slot, record.event.tool, record.event.caller_id, record.event.input_hash
+
+
+def _freed_row(record: Record[ToolCalled]) -> Cells | None:
+    return None if record.event.slot is None else (record.event.slot, None, None, None)
+
+
 _COLUMNS = {
     "id": int,
     "tool_name": str,
@@ -57,6 +78,13 @@ _COLUMNS = {
 }
 _HOURLY_KEY = {"start_ms": int, "tool_name": str, "api_key_id": str, "success": int}
 PROJECTIONS = (
+    Projection(
+        "running_tool_calls",
+        1,
+        {"slot": int, "tool": str, "caller_id": str, "input_hash": str},
+        key=["slot"],
+        rows={ToolBegan: _running_row, ToolCalled: _freed_row},
+    ),
     Projection(
         "mcp_tool_audit",
         1,
@@ -80,6 +108,13 @@ PROJECTIONS = (
 class AuditBook:
     _log: EventLog
     _clock: Clock
+
+    async def close_interrupted(self) -> None:
+        """Call it at a start. How long such a call ran is not known, and counts as 0."""
+        rows = await self._log.query("SELECT * FROM running_tool_calls WHERE tool IS NOT NULL", {})
+        if rows:
+            ending: dict[str, Any] = {"output_summary": None, "duration_ms": 0, "error_code": "interrupted"}
+            await self._log.append([ToolCalled(**row, **ending) for row in rows])
 
     async def entries(
         self, *, limit: int, offset: int = 0, tool: str | None = None, key: str | None = None, ok: bool | None = None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from attrs import frozen
 
 from omniroute.access.callers import Caller
-from omniroute.access.scopes import covers
+from omniroute.access.scopes import covers, is_known
 from omniroute.base.errors import invalid, quoted
 from omniroute.tools.declaration import PREFIX, Tool
 
@@ -56,6 +56,10 @@ class Profile:
             return caller
         return caller.narrowed(self.enforced_scopes)
 
+    def offers(self, extra: Tool) -> bool:
+        """Whether a tool that exists only in the core profile is there."""
+        return self.core and not _matches(self.deny, extra)
+
     def hides(self, tool: Tool) -> bool:
         if self.deny and _matches(self.deny, tool):
             return True
@@ -67,7 +71,13 @@ class Profile:
 
     def warnings(self, tools: Collection[Tool]) -> list[str]:
         """A misspelt name would otherwise leave a tool open, or shut, with no sign."""
+        scopes = (("MCP_TOOL_SCOPES", self.shown_scopes), ("OMNIROUTE_MCP_SCOPES", self.enforced_scopes or ()))
         return [
+            f"{variable} names {quoted(scope)}, which is no scope."
+            for variable, each in scopes
+            for scope in each
+            if not is_known(scope)
+        ] + [
             f"{variable} names {quoted(pattern)}, which is no tool."
             for variable, patterns in (("MCP_TOOL_ALLOW", self.allow), ("MCP_TOOL_DENY", self.deny))
             for pattern in patterns

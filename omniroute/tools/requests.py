@@ -1,12 +1,10 @@
 """Tools that send a request through the gateway, and tell what became of requests."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from omniroute.access.callers import Caller
-from omniroute.base import jsonio
 from omniroute.base.errors import Refusal, invalid
 from omniroute.gateway.pipeline import Call, Gateway
 from omniroute.gateway.vitals import Vitals
@@ -17,9 +15,7 @@ from omniroute.routing.wording import summary
 from omniroute.spend.usage import Period, UsageBook
 from omniroute.tools.declaration import Result, tool
 from omniroute.tools.toolbox import Client
-from omniroute.wire.chat.request import ChatRequest
-
-_REPLY = msgspec.json.Decoder(dict[str, Any])
+from omniroute.wire.inbound import Inbound
 
 
 class Message(Struct):
@@ -54,7 +50,7 @@ async def omniroute_route_request(
     if budget is not None:
         raise invalid("budget", "cannot be enforced by this version, so nothing was sent")
     name = f"{NESTED}/{combos.state.require(combo).name}" if combo else model
-    request = ChatRequest.parse(jsonio.encode({"model": name, "messages": messages}))
+    request = Inbound.chat(model=name, messages=messages)
 
     async def report(earlier: int, candidate: Candidate) -> None:
         await client.progress.report(earlier, f"Asking {candidate.target}")
@@ -70,7 +66,8 @@ async def omniroute_route_request(
     return {
         "requestId": call.request_id,
         "response": {
-            "content": _text(jsonio.decode(_REPLY, answer.ending)["choices"][0]["message"].get("content")),
+            "content": answer.attempt.reply.text(),
+            "stopReason": answer.attempt.reply.stop,
             "model": last.model,
             "tokens": {"prompt": last.usage.prompt, "completion": last.usage.output},
         },
@@ -84,15 +81,6 @@ async def omniroute_route_request(
             "routingExplanation": summary(answer.route.candidates, answer.attempts),
         },
     }
-
-
-def _text(content: Any) -> str:
-    match content:
-        case str(text) | {"type": "text", "text": str(text)}:
-            return text
-        case list(parts):
-            return "".join(map(_text, parts))
-    return ""
 
 
 @tool("read:usage")

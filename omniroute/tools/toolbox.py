@@ -1,11 +1,12 @@
 """The one path of every tool call: validate, check scopes, run, append the event."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from itertools import count
 from typing import Any
 
 import msgspec
 import trio
-from attrs import frozen
+from attrs import define, frozen
 
 from eventlog import EventLog
 from omniroute.access.callers import Caller
@@ -14,7 +15,7 @@ from omniroute.base import jsonio
 from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, quoted
 from omniroute.base.faults import as_refusal
-from omniroute.tools.audit import ToolCalled
+from omniroute.tools.audit import ToolBegan, ToolCalled
 from omniroute.tools.declaration import PREFIX, Result, SoftFailure, Tool, tool
 from omniroute.tools.profile import CORE, Profile
 
@@ -48,6 +49,26 @@ class Output:
     text: str
 
 
+@define
+class _Entry:
+    """A call's audit row in the making."""
+
+    tool: Tool | None
+    arguments: object
+    caller: Caller
+    began_at: float
+    error_code: str | None = "cancelled"
+    summary: Mapping[str, object] | None = None
+    input_hash: str | None = None
+    slot: int | None = None
+
+    def succeed(self, result: Result, size_bytes: int) -> None:
+        self.error_code = result.code if isinstance(result, SoftFailure) else None
+        if self.tool and self.tool.audit_level != "none":
+            facts = self.tool.audit_facts(result) if self.tool.audit_facts and not self.error_code else {}
+            self.summary = {**facts, "bytes": size_bytes}
+
+
 @tool(effect="any")
 async def omniroute_call_tool(*, name: str, arguments: dict[str, Any] | None = None) -> Result:
     """Call any tool that omniroute_tool_search finds."""
@@ -63,6 +84,7 @@ class Toolbox:
         self._log = log
         self._vault = vault
         self._drain = drain
+        self._slots: set[int | None] = set()
         supplied = {*self._collaborators, Client, Caller, Profile, Progress}
         if missing := {need for each in self.tools.values() for need in each.needs} - supplied:
             raise TypeError(f"no collaborator is given for {missing}")
@@ -79,50 +101,46 @@ class Toolbox:
         reachable = self.reachable_by(client)
         if not client.profile.core:
             return reachable
-        return [omniroute_call_tool, *(each for each in reachable if each.name in CORE)][: client.profile.max_tools]
+        by_name = [omniroute_call_tool] * client.profile.offers(omniroute_call_tool)
+        return [*by_name, *(each for each in reachable if each.name in CORE)][: client.profile.max_tools]
 
     async def call(self, name: str, arguments: object, client: Client) -> Output:
         """Whatever happens, the call is in the log before its caller hears. Every error is a `Refusal`."""
-        began_at = trio.current_time()
-        found = self.tools.get(name)
-        summary: Mapping[str, object] | None = None
-        error_code: str | None = "cancelled"
+        entry = _Entry(self.tools.get(name), arguments, client.caller, trio.current_time())
         with self._drain.admit():
             try:
-                if name == omniroute_call_tool.name and client.profile.core:
-                    inner = await self._run(found := omniroute_call_tool, arguments, client)
-                    name, arguments = self.full_name(inner["name"]), inner["arguments"]
-                    found = self.tools.get(name)
-                if found is None or self._is_hidden(found, client):
+                if name == omniroute_call_tool.name and client.profile.offers(omniroute_call_tool):
+                    entry.tool = omniroute_call_tool
+                    inner = await omniroute_call_tool.run(**omniroute_call_tool.validate(arguments))
+                    name = self.full_name(inner["name"])
+                    entry.tool, entry.arguments = self.tools.get(name), inner["arguments"]
+                if entry.tool is None or self._is_hidden(entry.tool, client):
                     raise Refusal(404, "tool_not_found", f"Tool {quoted(name)} not found")
-                result = await self._run(found, arguments, client)
+                result = await self._run(entry.tool, entry, client)
                 text = jsonio.encode(result)
-                error_code = result.code if isinstance(result, SoftFailure) else None
-                if found.audit_level != "none":
-                    facts = found.audit_facts(result) if found.audit_facts and not error_code else {}
-                    summary = {**facts, "bytes": len(text)}
+                entry.succeed(result, len(text))
                 return Output(result, text.decode())
             except Exception as error:
                 refusal = as_refusal(error)
-                error_code = refusal.code
+                entry.error_code = refusal.code
                 if missing := refusal.details.get("missingScopes"):
-                    summary = {"missingScopes": missing}
+                    entry.summary = {"missingScopes": missing}
                 raise refusal from None
             finally:
-                await self._record(found, arguments, client.caller, summary, began_at, error_code)
+                await self._record(entry)
 
     async def note_malformed(self, name: object, arguments: object, caller: Caller) -> None:
         """For a call that the protocol refused before it got here."""
         found = self.tools.get(name) if isinstance(name, str) else None
-        await self._record(found, arguments, caller, None, trio.current_time(), "invalid_arguments")
+        await self._record(_Entry(found, arguments, caller, trio.current_time(), "invalid_arguments"))
 
     def _is_hidden(self, found: Tool, client: Client) -> bool:
         if client.profile.max_tools and not client.caller.missing(found.scopes):
             return not any(each is found for each in self.reachable_by(client))
         return client.profile.hides(found)
 
-    async def _run(self, found: Tool, arguments: object, client: Client) -> Result:
-        given = found.validate(arguments)
+    async def _run(self, found: Tool, entry: _Entry, client: Client) -> Result:
+        given = found.validate(entry.arguments)
         if missing := client.caller.missing(found.scopes):
             message = f"Insufficient MCP scopes for {found.name}. Missing: {', '.join(missing)}."
             raise Refusal(403, "scope_denied:missing_scopes", message, details={"missingScopes": missing})
@@ -133,30 +151,33 @@ class Toolbox:
             Progress: client.progress,
         }
         needed = [own[need] if need in own else self._collaborators[need] for need in found.needs]
+        if found.effect != "reads":
+            entry.slot = next(slot for slot in count() if slot not in self._slots)
+            self._slots.add(entry.slot)
+            await self._log.append([ToolBegan(found.name, entry.caller.id, self._input_hash(entry), entry.slot)])
         with trio.move_on_after(client.profile.read_timeout_s if found.effect == "reads" else float("inf")):
             return await found.run(*needed, **given)
         raise Refusal(504, "timeout", f"{found.name} took longer than OMNIROUTE_MCP_FETCH_TIMEOUT_MS allows.")
 
-    async def _record(
-        self,
-        found: Tool | None,
-        arguments: object,
-        caller: Caller,
-        summary: Mapping[str, object] | None,
-        began_at: float,
-        error_code: str | None,
-    ) -> None:
-        hashed = found is None or found.audit_level != "none"
+    def _input_hash(self, entry: _Entry) -> str | None:
+        if entry.input_hash is None and (entry.tool is None or entry.tool.audit_level != "none"):
+            entry.input_hash = self._vault.keyed_hash(_canonical_json(entry.arguments))
+        return entry.input_hash
+
+    async def _record(self, entry: _Entry) -> None:
         called = ToolCalled(
-            found.name if found else UNKNOWN_TOOL,
-            caller.id,
-            self._vault.keyed_hash(_canonical_json(arguments)) if hashed else None,
-            None if summary is None else jsonio.encode(summary).decode(),
-            round((trio.current_time() - began_at) * 1000),
-            error_code,
+            entry.tool.name if entry.tool else UNKNOWN_TOOL,
+            entry.caller.id,
+            self._input_hash(entry),
+            None if entry.summary is None else jsonio.encode(entry.summary).decode(),
+            round((trio.current_time() - entry.began_at) * 1000),
+            entry.error_code,
+            entry.slot,
         )
         try:
             with trio.CancelScope(shield=True):
                 await self._log.append([called])
         except Exception as error:
             raise as_refusal(error) from None
+        finally:
+            self._slots.discard(entry.slot)

@@ -34,6 +34,10 @@ class Exchange:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
+    def header_list(self, name: bytes) -> str:
+        """A header that may come in several lines, as one."""
+        return b",".join([value for each, value in self.scope["headers"] if each == name]).decode("ascii", "ignore")
+
     def check_declared_size(self) -> None:
         if int(self.headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
             raise too_large("The request body", MAX_MESSAGE_BYTES)

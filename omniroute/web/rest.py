@@ -51,7 +51,7 @@ def page(rows: Sequence[T]) -> Sequence[T]:
 
 
 async def body(type: type[T]) -> T:
-    return jsonio.convert(jsonio.decode(_ANY, await raw_body() or b"{}"), type)
+    return jsonio.convert(jsonio.decode(_ANY, jsonio.checked_text(await raw_body()) or b"{}"), type)
 
 
 async def raw_body() -> bytes:

@@ -1,10 +1,9 @@
 """The gateway's routes. They are plain ASGI, since a Quart route would cost as much again as Hypercorn."""
 
-from collections.abc import Awaitable, Callable
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote
 
 import trio
-from attrs import frozen
+from attrs import Factory, frozen
 
 from omniroute.access.callers import Caller
 from omniroute.access.settings import Settings
@@ -13,17 +12,27 @@ from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, not_found, quoted
 from omniroute.base.faults import as_refusal
 from omniroute.base.presence import Presence
-from omniroute.gateway.catalog import Catalog
+from omniroute.gateway.attempt import Attempt
+from omniroute.gateway.counting import TokenCounter
+from omniroute.gateway.history import ResponseHistory
+from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Call, Gateway
-from omniroute.routing.decision import Candidate
 from omniroute.web.asgi import Exchange
 from omniroute.web.event_stream import HEADERS, PING_EVERY_S
 from omniroute.web.guard import Guard, Visit
-from omniroute.wire.chat.errors import error_body, error_event
-from omniroute.wire.chat.request import ChatRequest
-from omniroute.wire.sse import COMMENT_PING
+from omniroute.wire.formats import CALLERS
+from omniroute.wire.inbound import FIELDS, Format, Inbound
 
-ROUTES = {"/v1/chat/completions": "POST", "/v1/models": "GET"}
+_COUNT_TOKENS = "/v1/messages/count_tokens"
+_MODELS = "/v1/models"
+_FORMATS: dict[str, Format] = {
+    "/v1/chat/completions": "openai",
+    "/v1/responses": "responses",
+    "/v1/messages": "anthropic",
+    _COUNT_TOKENS: "anthropic",
+    "/v1/embeddings": "embeddings",
+}
+ROUTES = {**dict.fromkeys(_FORMATS, "POST"), _MODELS: "GET"}
 _STREAM_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
 
 
@@ -31,85 +40,114 @@ _STREAM_HEADERS = [(name.encode(), value.encode()) for name, value in HEADERS.it
 class V1:
     _guard: Guard
     _gateway: Gateway
-    _catalog: Catalog
+    _offers: Offers
+    _counter: TokenCounter
     _settings: Settings
     _drain: Drain
     _presence: Presence
+    _history: ResponseHistory = Factory(ResponseHistory)
 
     async def serve(self, exchange: Exchange) -> None:
-        request_id = self._gateway.new_request_id()
+        request_id, path = self._gateway.new_request_id(), exchange.path.rstrip("/")
+        format = _FORMATS.get(path) or ("anthropic" if b"anthropic-version" in exchange.headers else "openai")
         exchange.reply_headers.append((b"x-request-id", request_id.encode()))
+        if format == "anthropic":
+            exchange.reply_headers.append((b"request-id", request_id.encode()))
+        stream = _Stream(exchange)
         try:
             self._guard.check_origin(exchange)
             caller = self._guard.admit(Visit.of(exchange))
             self._presence.served_gateway = True
             exchange.check_declared_size()
+            _check_route(exchange, _MODELS if path.startswith(f"{_MODELS}/") else path)
             with self._drain.admit():
-                await self._handler(exchange)(exchange, caller, request_id)
+                if path not in _FORMATS:
+                    await exchange.reply_json(200, jsonio.encode(await self._models(exchange, format, caller)))
+                    return
+                request = await self._read(exchange, format, caller)
+                if path == _COUNT_TOKENS:
+                    await exchange.reply_json(200, jsonio.encode(await self._counter.count(request, caller)))
+                else:
+                    await self._complete(exchange, stream, Call(request_id, caller, request))
         except Exception as error:
-            refusal = as_refusal(error)
+            refusal, side = as_refusal(error), CALLERS[format]
             if exchange.started:
-                await exchange.write(error_event(refusal), last=True)
+                await exchange.write(side.error_event(refusal, request_id, stream.last_output), last=True)
             else:
-                await exchange.refuse(refusal, error_body(refusal))
+                await exchange.refuse(refusal, side.error_body(refusal))
 
-    def _handler(self, exchange: Exchange) -> Callable[[Exchange, Caller, str], Awaitable[None]]:
-        path = exchange.path.rstrip("/")
-        if path == "/v1/chat/completions":
-            method, handler = "POST", self._complete
-        elif path == "/v1/models" or path.startswith("/v1/models/"):
-            method, handler = "GET", self._models
-        else:
-            raise not_found(f"{quoted(exchange.path)} is not served. There are /v1/chat/completions and /v1/models.")
-        if exchange.method != method:
-            exchange.reply_headers.append((b"allow", method.encode()))
-            raise Refusal(405, "method_not_allowed", f"Use {method} here.")
-        return handler
+    async def _read(self, exchange: Exchange, format: Format, caller: Caller) -> Inbound:
+        fields = jsonio.decode(FIELDS, jsonio.checked_text(await exchange.read_body()))
+        names = [name for name in CALLERS[format].headers if name in exchange.headers]
+        headers = {name.decode(): exchange.header_list(name) for name in names}
+        return Inbound.of(format, self._history.expand(fields, caller.id) if format == "responses" else fields, headers)
 
-    async def _models(self, exchange: Exchange, caller: Caller, request_id: str) -> None:
-        models = await self._catalog.models(caller.reach)
-        found: object = {"object": "list", "data": models}
-        if name := exchange.path.removeprefix("/v1/models").strip("/"):
-            found = next((model for model in models if model["id"] == name), None)
-            if found is None:
+    async def _models(self, exchange: Exchange, format: Format, caller: Caller) -> object:
+        offers = await self._offers.within(caller.reach)
+        models = [offer.as_anthropic() if format == "anthropic" else offer.as_openai() for offer in offers]
+        names = [offer.name for offer in offers]
+        if name := exchange.path.removeprefix(_MODELS).strip("/"):
+            if name not in names:
                 raise Refusal(404, "model_not_found", f"No model or combo is named {quoted(name)}.", field="model")
-        await exchange.reply_json(200, jsonio.encode(found))
+            return models[names.index(name)]
+        if format != "anthropic":
+            return {"object": "list", "data": models}
+        query = parse_qs(exchange.scope["query_string"].decode("latin-1"))
+        after, limit = query.get("after_id", [""])[0], query.get("limit", [""])[0][:9]
+        start = names.index(after) + 1 if after in names else 0
+        end = start + int(limit) if limit.isdecimal() and int(limit) else len(names)
+        first, last = (names[start:end] or [""])[0] or None, (names[start:end] or [""])[-1] or None
+        return {"data": models[start:end], "has_more": end < len(names), "first_id": first, "last_id": last}
 
-    async def _complete(self, exchange: Exchange, caller: Caller, request_id: str) -> None:
-        request = ChatRequest.parse(await exchange.read_body())
+    async def _complete(self, exchange: Exchange, stream: "_Stream", call: Call) -> None:
+        request = call.request
         pings = request.stream and self._settings.state.stream_pings and exchange.header(b"x-omniroute-pings") != "off"
-        stream = _Stream(exchange)
         answer = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(stream.watch, nursery.cancel_scope, COMMENT_PING if pings else None)
-            answer = await self._gateway.complete(Call(request_id, caller, request), stream.send)
+            nursery.start_soon(stream.watch, nursery.cancel_scope, CALLERS[request.format].ping if pings else None)
+            answer = await self._gateway.complete(call, stream.send)
             nursery.cancel_scope.cancel()
         if answer is None:
             raise Refusal(499, "caller_left", "The caller closed the connection.")
+        ending = answer.attempt.ending
+        if request.format == "responses":
+            self._history.keep(request, call.caller.id, ending)
         if request.stream:
-            await stream.send(answer.target, answer.ending, last=True)
+            await stream.send(answer.attempt, ending, last=True)
         else:
-            _name_target(exchange, answer.target)
-            await exchange.reply_json(200, answer.ending)
+            _name_target(exchange, answer.attempt)
+            await exchange.reply_json(200, ending)
+
+
+def _check_route(exchange: Exchange, path: str) -> None:
+    if path not in ROUTES:
+        hint = " The base URL for an Anthropic client has no /v1." if path.startswith("/v1/v1/") else ""
+        raise not_found(f"{quoted(exchange.path)} is not served. There are {', '.join(ROUTES)}.{hint}")
+    if exchange.method != ROUTES[path]:
+        exchange.reply_headers.append((b"allow", ROUTES[path].encode()))
+        raise Refusal(405, "method_not_allowed", f"Use {ROUTES[path]} here.")
 
 
 class _Stream:
     """The caller's side of a request. Its headers wait for the first output or the first ping."""
 
     def __init__(self, exchange: Exchange) -> None:
+        self.last_output = b""
         self._exchange = exchange
         self._writing = trio.Lock()
         self._ping_at = trio.current_time() + PING_EVERY_S
 
-    async def send(self, target: Candidate | None, data: bytes, *, last: bool = False) -> None:
+    async def send(self, attempt: Attempt | None, data: bytes, *, last: bool = False) -> None:
         try:
             self._writing.acquire_nowait()
         except trio.WouldBlock:
             await self._writing.acquire()
         try:
             with trio.CancelScope(shield=True):  # Hypercorn counts bytes as sent before it waits to send them.
+                if attempt is not None:
+                    self.last_output = data
                 if not self._exchange.started:
-                    _name_target(self._exchange, target)
+                    _name_target(self._exchange, attempt)
                     await self._exchange.start(200, _STREAM_HEADERS)
                 await self._exchange.write(data, last=last)
         finally:
@@ -127,9 +165,11 @@ class _Stream:
                 await self.send(None, ping)
 
 
-def _name_target(exchange: Exchange, target: Candidate | None) -> None:
-    if target is not None:
+def _name_target(exchange: Exchange, attempt: Attempt | None) -> None:
+    if attempt is not None:
         exchange.reply_headers += [
-            (b"x-omniroute-provider", target.provider.encode()),
-            (b"x-omniroute-model", quote(target.model, safe="/:@").encode()),
+            (b"x-omniroute-provider", attempt.provider.name.encode()),
+            (b"x-omniroute-model", quote(attempt.target.model, safe="/:@").encode()),
         ]
+        if attempt.dropped:
+            exchange.reply_headers.append((b"x-omniroute-dropped", ", ".join(map(str.strip, attempt.dropped)).encode()))

@@ -1,78 +1,103 @@
-"""Decides which of a provider's bytes go to the caller, and when."""
+"""Decides which bytes go to the caller, and when."""
 
-from omniroute.wire.chat.reply import DONE, ChatWatcher, assemble, unfold
-from omniroute.wire.events import BadReply
-from omniroute.wire.sse import Frame, SseParser, encode_frames
+from collections.abc import Mapping
 
-MAX_HELD_BYTES = 64 << 20
+from omniroute.base import jsonio
+from omniroute.wire.provider_errors import read_error_body
+from omniroute.wire.reply import BadReply, Frame, Reader, Usage
+from omniroute.wire.sse import SseParser, encode_frames
+from omniroute.wire.writer import Writer
+
+MAX_REPLY_BYTES = 64 << 20
 
 
 class ReplyRelay:
     """Holds a reply's opening until real output comes, so that an early failure can still fall back, and holds its
     ending until `finish`, so that it can be accounted for before the caller sees it end.
 
-    The provider may answer in either mode, whichever was asked for.
+    With no writer, the provider's own frames go on. It may answer in either mode, whichever was asked for.
     """
 
-    def __init__(self, *, stream: bool, wants_usage: bool) -> None:
-        self.watcher = ChatWatcher()
+    def __init__(self, reader: Reader, writer: Writer | None, *, stream: bool, aliases: Mapping[str, str]) -> None:
+        self.reader = reader
         self.failure: BadReply | None = None
         """Set by `feed`, which still returns the output that came before the failure."""
+        self._writer = writer
         self._stream = stream
-        self._wants_usage = wants_usage
+        self._aliases = [(jsonio.encode(alias), jsonio.encode(name)) for alias, name in aliases.items()]
         self._sse: SseParser | None = None
         self._whole: list[bytes] = []
-        self._held: list[Frame] = []
         self._held_bytes = 0
 
     def feed(self, chunk: bytes) -> bytes:
         """The bytes to send now."""
+        reader, ready = self.reader, b""
         self._held_bytes += len(chunk)
-        ready: list[Frame] = []
+        settled = 0
         try:
-            if self._held_bytes > MAX_HELD_BYTES:
-                raise BadReply("invalid_reply", f"the reply is larger than {MAX_HELD_BYTES >> 20} MiB")
+            if max(self._held_bytes, reader.reply.output_chars) > MAX_REPLY_BYTES:
+                raise BadReply("invalid_reply", f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
             if self._sse is None and not self._whole:
                 chunk = chunk.lstrip(b" \t\r\n\xef\xbb\xbf")
                 if chunk and not chunk.startswith((b"{", b"[", b"<")):  # Content-Type is too often wrong to go by.
                     self._sse = SseParser()
-            if self._sse is not None:
-                self._watch(self._sse.feed(chunk), ready)
-            elif chunk:
-                self._whole.append(chunk)
+            if self._sse is None:
+                self._whole += [chunk] if chunk else []
+                return b""
+            for _, data in self._sse.feed(chunk):
+                self._read(data)
+                if reader.reply.stop is None and reader.reply.output_chars:
+                    settled = len(reader.frames)
         except BadReply as failure:
             self.failure = failure
-        if ready:
-            self._held_bytes = 0
-        return encode_frames(ready)
-
-    def finish(self) -> bytes:
-        """The rest of the reply, once the provider has no more. Raises `BadReply` unless the reply is complete."""
-        ready: list[Frame] = []
-        whole = b"".join(self._whole)
-        if whole:
-            self._watch(unfold(whole), ready)
-        elif self._sse is not None:
+        if self._stream and settled:
+            frames, reader.frames[:settled] = reader.frames[:settled], []
             try:
-                self._watch(self._sse.close(), ready)
+                ready = self._writer.stream(reader.reply) if self._writer else encode_frames(frames)
             except BadReply as failure:
-                if failure.fault != "invalid_reply":  # Half a frame is a cut, which the check below judges.
-                    raise
-        if not self.watcher.complete:
-            raise BadReply("cut", "the reply ended before the model had finished")
-        if self._stream:
-            return encode_frames([*ready, *self._held, (None, DONE)])
-        return whole or assemble(self._held)
+                self.failure = failure
+            self._held_bytes = 0
+        return ready
 
-    def _watch(self, frames: list[Frame], ready: list[Frame]) -> None:
-        watcher, held = self.watcher, self._held
-        for frame in frames:
-            if watcher.done:
-                break
-            only_usage = watcher.watch(frame[1])
-            if watcher.done or (only_usage and not self._wants_usage):
-                continue
-            held.append(frame)
-            if self._stream and watcher.output_chars and not watcher.complete:
-                ready += held
-                held.clear()
+    def complete(self) -> None:
+        """Call it once the provider has no more. Raises `BadReply` unless the reply is complete."""
+        if self._whole:
+            self._whole = [self._restored(b"".join(self._whole))]
+            for data in self.reader.unfold(self._whole[0]):
+                self._read(data)
+        elif self._sse is not None:
+            self._read_last(self._sse.close())
+        if not self.reader.complete:
+            if self._sse and self._sse.stray.startswith((b"{", b"[")):  # Gemini ends a stream with a bare JSON error.
+                error = read_error_body(bytes(self._sse.stray))
+                raise BadReply("error_in_reply", error.message, status=error.status, code=error.code)
+            raise BadReply("cut", "the reply ended before the model had finished")
+        self.reader.end()
+
+    def finish(self, usage: Usage, *, estimated: bool) -> bytes:
+        """The rest of a complete reply."""
+        reader, writer = self.reader, self._writer
+        if writer is not None:
+            reader.reply.close()
+            return (writer.finish if self._stream else writer.whole)(reader.reply, usage, estimated=estimated)
+        if self._stream:
+            return encode_frames(reader.frames)
+        return self._whole[0] if self._whole and not reader.mended else reader.assemble()
+
+    def _read(self, data: bytes) -> None:
+        if not self.reader.reply.done:
+            self.reader.read(self._restored(data) if self._aliases else data)
+
+    def _read_last(self, frames: list[Frame]) -> None:
+        try:
+            for _, data in frames:
+                self._read(data)
+        except BadReply as failure:
+            if failure.fault != "invalid_reply":  # Half a frame is a cut.
+                raise
+
+    def _restored(self, data: bytes) -> bytes:
+        """An alias ends in a hash and is matched with its quotes, so it is found only where it is a whole value."""
+        for alias, name in self._aliases:
+            data = data.replace(alias, name)
+        return data

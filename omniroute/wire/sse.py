@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from omniroute.wire.events import BadReply
+from omniroute.wire.reply import BadReply, Frame
 
 MAX_FRAME_BYTES = 64 << 20
 COMMENT_PING = b": ping\n\n"
-
-Frame = tuple[bytes | None, bytes]
-"""An event's name, if it has one, and its data."""
+MAX_STRAY_BYTES = 16 << 10
 
 
 class SseParser:
     def __init__(self) -> None:
+        self.stray = bytearray()
+        """Lines that are no part of any event."""
         self._line_start: list[bytes] = []
         self._after_cr = False
         self._name: bytes | None = None
@@ -53,6 +53,8 @@ class SseParser:
                 data.append(line[5:].removeprefix(b" "))
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip()
+            elif len(self.stray) < MAX_STRAY_BYTES and not line.startswith((b":", b"id:", b"retry:")):
+                self.stray += line[:MAX_STRAY_BYTES]
         return frames
 
 

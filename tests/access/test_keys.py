@@ -58,9 +58,10 @@ async def test_a_granted_combo_works_through_its_members_without_granting_them(d
 async def test_a_rate_limit_slides_and_outlives_a_restart(daemon):
     await daemon.pair()
     key = await daemon.key("*", rateLimits=[{"limit": 2, "window": 60}])
+    await chat(daemon, key, "leads nowhere, so it does not count")
     await chat(daemon, key)
     daemon.clock.advance(30)
-    await chat(daemon, key)
+    assert (await chat(daemon, key)).status_code == 200
     await daemon.restart()
     refused = await chat(daemon, key)
     assert refused.status_code == 429 and 20 < int(refused.headers["retry-after"]) <= 30

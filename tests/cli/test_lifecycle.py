@@ -45,6 +45,7 @@ async def test_kill_9_under_load_loses_no_answer_and_the_same_client_goes_on(she
         for request_id in answered[-30:]:
             explained = (await relay.ask(tool_call("explain_route", requestId=request_id)))["result"]
             assert json.loads(explained["content"][0]["text"])["status"] == "answered"
+    assert [row["errorCode"] for row in await shell.json("mcp", "audit", "--tool", "route_request")] == ["interrupted"]
     assert (len(stuck.received), shell.daemon["url"]) == (1, url)
     assert (await shell.json("log", "verify"))["problems"] == []
 

@@ -12,6 +12,7 @@ BAD_BODIES = [
     (b"{", None),
     (b"[]", None),
     (b'{"model": "\xff", "messages": [{"role": "user"}]}', None),
+    (b'{"model": "c", "messages": [{"role": "user", "content": "\xe8as"}]}', None),
     (b'{"model": "c", "messages": ' + b"[" * 200_000, None),
     (b'{"model": "c", "x": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", None),
     ({"messages": MESSAGES}, "model"),

@@ -135,7 +135,7 @@ async def test_bad_messages_get_json_rpc_errors_and_the_session_lives_on(daemon)
         (b" " * (65 << 20), 413, -32600),
         (chunked(), 413, -32600),
         (json.dumps(rpc("no/such")).encode(), 200, -32601),
-        (json.dumps(rpc("tools/call", name="omniroute_list_combos", arguments=5)).encode(), 200, -32602),
+        (json.dumps(rpc("tools/call", name="omniroute_list_combos", _meta=5)).encode(), 200, -32602),
     ]:
         response = await daemon.http.post("/mcp", content=content, headers=session.headers)
         assert (response.status_code, response.json()["error"]["code"]) == (status, code)

@@ -31,7 +31,12 @@ async def test_the_official_client_creates_a_combo_routes_and_reads_why(daemon, 
         models = [{"provider": "down", "model": "m"}, {"provider": "up", "model": "up/m"}]
         combo = await call("create_combo", name="main", models=models)
         routed = await call("route_request", model="main", messages=MESSAGES)
-        assert routed["response"] == {"content": "Hello", "model": "m", "tokens": {"prompt": 1000, "completion": 500}}
+        assert routed["response"] == {
+            "content": "Hello",
+            "stopReason": "end",
+            "model": "m",
+            "tokens": {"prompt": 1000, "completion": 500},
+        }
         assert routed["routing"]["routingExplanation"] == "down/m could not be reached; up/m answered"
         decision = (await call("explain_route", requestId=routed["requestId"]))["decision"]
         assert decision["fallbacksTriggered"] == [{"provider": "down", "model": "m", "reason": "could not be reached"}]

@@ -5,6 +5,7 @@ import os
 import socket
 from contextlib import asynccontextmanager
 
+import anthropic
 import httpx2
 import openai
 import trio
@@ -68,6 +69,9 @@ class Daemon:
         return openai.AsyncOpenAI(
             base_url=f"{self.url}/v1", api_key=key or self.token, max_retries=0, http_client=self.client()
         )
+
+    def anthropic(self):
+        return anthropic.AsyncAnthropic(base_url=self.url, api_key=self.token, max_retries=0, http_client=self.client())
 
     async def stop(self):
         self.running.stop()

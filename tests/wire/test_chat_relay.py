@@ -1,31 +1,25 @@
 import json
-from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omniroute.base.errors import Refusal
-from omniroute.wire.chat.request import ChatRequest
-from omniroute.wire.events import BadReply, Usage
-from omniroute.wire.provider_errors import read_error_body, retry_after_ms
-from omniroute.wire.relay import ReplyRelay
+from omniroute.base import jsonio
+from omniroute.wire.formats import prepare
+from omniroute.wire.inbound import FIELDS, Inbound
+from omniroute.wire.provider_errors import retry_after_ms
+from omniroute.wire.reply import BadReply, Usage
 from omniroute.wire.sse import SseParser
+from tests.support.codecs import cut, new_relay, relayed, target
 from tests.support.provider import chunk, ending, event, opening, text, whole
 
 
 def relay(pieces, *, stream):
-    relay, sent = ReplyRelay(stream=stream, wants_usage=True), b""
-    for piece in pieces:
-        sent += relay.feed(piece)
-        if relay.failure:
-            raise relay.failure
-    return sent + relay.finish(), relay.watcher
+    return relayed("openai", "openai", pieces, stream=stream)
 
 
-def cut(data, points):
-    edges = [0, *sorted(point % (len(data) + 1) for point in points), len(data)]
-    return [data[start:end] for start, end in pairwise(edges)]
+def sent_for(body):
+    return prepare(Inbound.of("openai", jsonio.decode(FIELDS, body)), target("openai")).body
 
 
 @given(
@@ -70,11 +64,12 @@ def test_interleaved_tool_call_fragments_are_assembled_call_by_call():
 
 
 def test_the_opening_and_the_ending_are_held():
-    held = ReplyRelay(stream=True, wants_usage=True)
+    held = new_relay("openai", "openai", stream=True)
     assert held.feed(opening()) == b""
     assert held.feed(text("a")) == opening() + text("a")
     assert held.feed(ending()) == b""
-    assert held.finish() == ending()
+    held.complete()
+    assert held.finish(Usage(), estimated=False) == ending()
 
 
 @pytest.mark.parametrize(
@@ -121,62 +116,20 @@ def test_unknown_fields_pass_through_byte_for_byte():
     body = (
         b'{"model":"c","messages":[{"role":"user","content":"\\u00e9"}],"seed":123456789012345678901234567890,"p":1.10}'
     )
-    sent = ChatRequest.parse(body).body_for("m", takes_stream_options=True)
+    sent = sent_for(body)
     assert sent == body.replace(b'"c"', b'"m"')[:-1] + b',"stream":false}'
 
 
 def test_half_an_emoji_is_mended_and_its_neighbours_are_not():
     body = rb'{"model":"c","messages":[{"role":"user","content":"\ud83d \ud83d\ude00 \\ud83d \ude00"}]}'
-    sent = json.loads(ChatRequest.parse(body).body_for("m", takes_stream_options=True))
+    sent = json.loads(sent_for(body))
     assert sent["messages"][0]["content"] == "\ufffd 😀 \\ud83d \ufffd"
 
 
 def test_an_image_is_not_estimated_by_its_bytes():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 400_000}}
-    request = ChatRequest.parse(json.dumps({"model": "c", "messages": [{"role": "user", "content": [image]}]}).encode())
+    request = Inbound.chat(model="c", messages=[{"role": "user", "content": [image]}])
     assert 1000 < request.estimate_prompt_tokens() < 1100
-
-
-@given(
-    st.binary()
-    | st.recursive(
-        st.none() | st.integers() | st.text(),
-        lambda inner: (
-            st.lists(inner)
-            | st.dictionaries(
-                st.sampled_from(
-                    [
-                        "error",
-                        "message",
-                        "code",
-                        "details",
-                        "retryDelay",
-                        "choices",
-                        "delta",
-                        "usage",
-                        "tool_calls",
-                        "index",
-                        "model",
-                        "messages",
-                        "role",
-                    ]
-                ),
-                inner,
-            )
-        ),
-    ).map(lambda value: json.dumps(value).encode())
-)
-def test_any_body_is_read_or_refused_in_a_known_way(body):
-    assert isinstance(read_error_body(body).message, str)
-    for read in (
-        lambda: ChatRequest.parse(body),
-        lambda: relay([body], stream=True),
-        lambda: relay([event(body), ending()], stream=False),
-    ):
-        try:
-            read()
-        except (Refusal, BadReply) as error:
-            assert isinstance(error.message, str)
 
 
 @pytest.mark.parametrize(

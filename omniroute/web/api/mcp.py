@@ -1,7 +1,5 @@
 """Managing the MCP server: its status, tools, audit trail and restart, and calls from the command line."""
 
-from typing import Any
-
 from quart import Blueprint, Response, request
 
 from omniroute.mcp_server.status import McpStatus
@@ -56,6 +54,6 @@ def routes(board: Switchboard, status: McpStatus, toolbox: Toolbox, audit: Audit
     async def call_tool(name: str) -> Response:
         if not visit().local:
             board.require("stdio")
-        return json((await toolbox.call(toolbox.full_name(name), await body(dict[str, Any]), Client(caller()))).result)
+        return json((await toolbox.call(toolbox.full_name(name), await body(object), Client(caller()))).result)
 
     return api

@@ -23,7 +23,7 @@ from omniroute.mcp_server.duplex import serve_duplex
 from omniroute.mcp_server.protocol import Conversation, McpServer
 from omniroute.mcp_server.switchboard import Line, Switchboard
 from omniroute.tools.profile import Profile
-from omniroute.tools.toolbox import Client, Toolbox
+from omniroute.tools.toolbox import Client, Toolbox, omniroute_call_tool
 from omniroute.web.front import Introducer
 from omniroute.web.guard import Guard, Visit
 
@@ -72,7 +72,12 @@ class Sockets:
             relay = {"pid": hello.pid, "startedMs": hello.started_ms, "version": hello.version}
             line = Line("stdio", caller.id, Conversation(identify, profile), facts=relay | facts)
             with self._board.connect(line):
-                await _send({"heartbeat": facts, "warnings": profile.warnings(self._toolbox.tools.values())})
+                await _send(
+                    {
+                        "heartbeat": facts,
+                        "warnings": profile.warnings([*self._toolbox.tools.values(), omniroute_call_tool]),
+                    }
+                )
                 await serve_duplex(self._server, line.conversation, _receive, websocket.send)
         except Refusal as refusal:
             await _send({"error": refusal.message})

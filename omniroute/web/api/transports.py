@@ -11,7 +11,7 @@ import trio
 from attrs import Factory, frozen
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, SUPPORTED_PROTOCOL_VERSIONS
 from quart import Blueprint, Response, request
 from werkzeug.exceptions import RequestEntityTooLarge
 
@@ -92,6 +92,11 @@ class Transports:
         version = request.headers.get("mcp-protocol-version", HANDSHAKE_PROTOCOL_VERSIONS[0])
         opening = is_initialize(message)
         sessionless = not opening and (is_sessionless(message) or version not in HANDSHAKE_PROTOCOL_VERSIONS)
+        if sessionless and version not in SUPPORTED_PROTOCOL_VERSIONS and not is_sessionless(message):
+            supported = {"supported": SUPPORTED_PROTOCOL_VERSIONS, "requested": version[:50]}
+            return json(
+                error_reply(None, types.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", supported), 400
+            )
         if sessionless and isinstance(message, list):
             raise MCPError(code=types.INVALID_REQUEST, message="This protocol version has no batches.")
         line = self._line(transport, None if opening or sessionless else await self._session(transport))

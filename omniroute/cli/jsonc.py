@@ -1,0 +1,60 @@
+"""Sets one value in a JSON file with comments, and leaves every other character as it was."""
+
+import json
+import re
+from collections.abc import Sequence
+
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//[^\n]*|/\*.*?\*/|[{}\[\]:,]|[^\s{}\[\]:,"/]+|\S', re.DOTALL)
+
+
+def with_value(text: str, path: Sequence[str], value: object) -> str:
+    """Raises `ValueError`, naming the line, unless the text is a JSON object."""
+    tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
+    if not tokens:
+        return with_value(text + "\n" * bool(text.strip()) + "{}\n", path, value)
+    _check(text, tokens)
+    start, depth = 0, 0
+    while depth < len(path):
+        if tokens[start][0] != "{":
+            raise ValueError(f"{'.'.join(path[:depth]) or 'the file'} is not an object")
+        members = _members(tokens, start)
+        if path[depth] not in members:
+            break
+        start, depth = members[path[depth]], depth + 1
+    newline = "\r\n" if "\r\n" in text else "\n"
+    unit = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else "  "
+    if depth == len(path):
+        written = json.dumps(value, indent=unit).replace("\n", newline + unit * depth)
+        return text[: tokens[start].start()] + written + text[tokens[_end(tokens, start)].end() :]
+    for name in reversed(path[depth:]):
+        value = {name: value}
+    member = json.dumps(value, indent=unit)[1:-2].replace("\n", newline + unit * depth)
+    at = tokens[start].end()
+    return text[:at] + member + ("," if members else newline + unit * depth) + text[at:]
+
+
+def _check(text: str, tokens: list[re.Match[str]]) -> None:
+    """Comments and trailing commas become spaces, so that an error keeps its line."""
+    plain, position = [], 0
+    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
+        trailing = token[0] == "," and following is not None and following[0] in "}]"
+        plain += [re.sub(r"[^\n]", " ", text[position : token.start()]), " " if trailing else token[0]]
+        position = token.end()
+    json.loads("".join(plain))
+
+
+def _members(tokens: list[re.Match[str]], start: int) -> dict[str, int]:
+    """Where each value begins, in the object that opens at `start`."""
+    members, index = {}, start + 1
+    while tokens[index][0] != "}":
+        members[json.loads(tokens[index][0])] = index + 2
+        index = _end(tokens, index + 2) + 1
+        index += tokens[index][0] == ","
+    return members
+
+
+def _end(tokens: list[re.Match[str]], index: int) -> int:
+    depth = 0
+    while depth := depth + (tokens[index][0] in ("{", "[")) - (tokens[index][0] in ("}", "]")):
+        index += 1
+    return index

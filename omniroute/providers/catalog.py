@@ -1,0 +1,64 @@
+"""What is known of a model: the owner's word first, then its provider's list, our rules and the bundled prices."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+import trio
+from attrs import fields_dict
+
+from omniroute.providers.listing import ModelLists
+from omniroute.providers.roster import ModelFacts, Provider, Roster
+from omniroute.wire.kinds import Kind
+from omniroute.wire.target import Quirks
+
+CACHED_MODELS = 4096
+_RULES = tomllib.loads((files(__package__) / "quirks.toml").read_text("utf-8"))["rule"]
+_ABILITIES = ("context_tokens", "output_tokens", "vision", "tools")
+
+
+@lru_cache(maxsize=CACHED_MODELS)
+def _by_rules(preset: str | None, kind: Kind, model: str) -> tuple[Quirks, ModelFacts]:
+    name, found = model.rpartition("/")[2].lower(), dict[str, Any](drop=[])
+    for rule in _RULES:
+        conditions = {"presets": preset or "", "kinds": kind, "models": name}
+        if all(any(fnmatchcase(value, glob) for glob in rule.get(key, "*")) for key, value in conditions.items()):
+            found |= {**rule, "drop": [*found["drop"], *rule.get("drop", ())]}
+    assert found.keys() <= {*conditions, *fields_dict(Quirks), *_ABILITIES}
+    return msgspec.convert(found, Quirks), msgspec.convert(found, ModelFacts)
+
+
+def quirks_of(provider: Provider, kind: Kind, model: str) -> Quirks:
+    return _by_rules(provider.preset_name, kind, model)[0]
+
+
+class ModelCatalog:
+    def __init__(self, lists: ModelLists) -> None:
+        self.lists = lists
+        self._vendors: dict[str, Any] = {}
+        self.bundled = lru_cache(maxsize=CACHED_MODELS)(self._find_bundled)
+
+    async def load(self, roster: Roster) -> None:
+        """Call it before asking anything. The bundled list takes a while and several megabytes, so only if needed."""
+        if not self._vendors and roster.uses_price_list:
+            data = await trio.to_thread.run_sync(import_module, "genai_prices.data")
+            self._vendors = {vendor.id: vendor for vendor in data.providers}
+            self.bundled.cache_clear()
+
+    def ability(self, name: str, roster: Roster, provider: Provider, model: str) -> Any:
+        """One of `_ABILITIES`, or `None` if nobody says."""
+        ruled = _by_rules(provider.preset_name, provider.kind, model)[1]
+        for facts in (roster.facts(provider.name, model), self.lists.facts(provider, model), ruled):
+            if (value := getattr(facts, name)) is not None:
+                return value
+        if name == "context_tokens":
+            return getattr(self.bundled(provider.preset.price_list, model), "context_window", None)
+        return None
+
+    def _find_bundled(self, vendor_id: str | None, model: str) -> Any:
+        vendor = self._vendors.get(vendor_id or "")
+        return vendor and vendor.find_model(model, all_providers=list(self._vendors.values()))

@@ -1,0 +1,63 @@
+import json
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from omniroute.cli.client_settings import PLANS
+from omniroute.cli.jsonc import with_value
+
+
+async def test_every_client_gets_one_key_for_the_gateway_and_mcp(daemon, shell, tmp_path):
+    assert "combos create" in await shell.run("connect", "codex", status=2)
+    await daemon.pair()
+    for client in PLANS:
+        shown = await shell.json("connect", client)
+        assert f'OMNIROUTE_API_KEY": "{shown["key"]}"' in "".join(shown["files"].values()).replace(" = ", '": ')
+    assert (await daemon.chat(headers={"authorization": f"Bearer {shown['key']}"})).is_success
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+async def test_writing_keeps_the_rest_of_the_file_and_a_backup_and_can_be_repeated(daemon, shell, tmp_path):
+    await daemon.pair()
+    old = '\ufeff# Mine é\r\nmodel = "old"  # why\r\n\r\n[mcp_servers.other]\r\ncommand = "x"\r\n'.encode()
+    (real := tmp_path / "dotfile.toml").write_bytes(old)
+    (tmp_path / ".codex").mkdir()
+    (tmp_path / ".codex/config.toml").symlink_to(real)
+    await shell.run("connect", "codex", "--write")
+    assert "already up to date" in await shell.run("connect", "codex", "--write")
+    new = real.read_bytes()
+    assert new.startswith('\ufeff# Mine é\r\nmodel = "c"  # why\r\n'.encode()) and b"\n" not in new.replace(
+        b"\r\n", b""
+    )
+    assert list(tomllib.loads(new.decode("utf-8-sig"))["mcp_servers"]) == ["other", "omniroute"]
+    assert [path.read_bytes() for path in tmp_path.glob(".codex/*.bak")] == [old]
+    assert real.stat().st_mode & 0o077 == 0 and (await daemon.api("GET", "/keys"))["total"] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b'{\n"a": 1\n"b": 2}', "line 3"), (b"[]", "not an object"), ("{}".encode("utf-16"), "not UTF-8")],
+)
+async def test_a_file_that_cannot_be_read_changes_nothing(daemon, shell, tmp_path, content, words):
+    (tmp_path / ".claude.json").write_bytes(content)
+    assert words in await shell.run("connect", "claude-code", "-m", "a/m", "--write", status=1)
+    assert not (tmp_path / ".claude").exists() and (await daemon.api("GET", "/keys"))["total"] == 0
+
+
+def test_comments_and_trailing_commas_stay():
+    old = '{\n\t// "servers": {\n\t"servers": { /* } */ "a": {"url": "http://x"}, },\n}\n'
+    assert with_value(old, ["servers", "b"], 1) == old.replace('"servers": { /*', '"servers": {\n\t\t"b": 1, /*')
+
+
+names = st.sampled_from(["a", "b", '"/*,', "é"])
+values = st.recursive(
+    st.none() | st.floats(0, 1) | names, lambda inner: st.lists(inner) | st.dictionaries(names, inner)
+)
+
+
+@given(st.dictionaries(names, st.dictionaries(names, values)), names, names, values, st.sampled_from([None, 2]))
+def test_only_the_one_value_changes(old, outer, inner, value, indent):
+    new = json.loads(with_value(json.dumps(old, indent=indent), [outer, inner], value))
+    assert new == {**old, outer: {**old.get(outer, {}), inner: value}}
