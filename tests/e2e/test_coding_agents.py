@@ -16,6 +16,7 @@ SEARCHES = {
     "tool_search": {"query": "omniroute list combos"},
 }
 WRITE = "echo written > proof.txt"
+MOST_CALLS = 8
 
 
 class Model:
@@ -34,11 +35,15 @@ class Model:
             return Says("The task is done.")
         for name in offered:
             if name.endswith("omniroute_list_combos"):
-                return self._call(name, {})
+                spaces = (tool["name"] for tool in body["tools"] if tool.get("type") == "namespace" and name in str(tool))
+                return self._call(name, {}, next(spaces, ""))
         return next(self._call(name, query) for name, query in SEARCHES.items() if name in offered)
 
-    def _call(self, name, arguments):
-        return Says("Working.", [(f"functions.{name[-20:]}:{next(self.ids)}", name, arguments)], thought="Next step")
+    def _call(self, name, arguments, namespace=""):
+        if (number := next(self.ids)) == MOST_CALLS:
+            return Says("I give up.")
+        call = (f"functions.{name[-20:]}:{number}", name, arguments)
+        return Says("Working.", [call], thought="Next step", namespace=namespace)
 
 
 async def set_up(daemon, shell, client, first, second, combo):

@@ -20,6 +20,8 @@ class Says:
     thought: str = ""
     signature: str = field(default="sealed", converter=lambda seal: b64encode(seal.encode()).decode())
     stop: str = "end"
+    namespace: str = ""
+    """That of the tools called, in the one format that has namespaces."""
 
 
 def halves(text):
@@ -93,6 +95,7 @@ def responses(says, stream):
     )
     items += [
         {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": json.dumps(arguments)}
+        | ({"namespace": says.namespace} if says.namespace else {})
         for id, name, arguments in says.calls
     ]
     usage = {"input_tokens": FRESH + CACHED, "output_tokens": OUTPUT, "total_tokens": FRESH + CACHED + OUTPUT}
