@@ -161,4 +161,6 @@ class Inbound:
 
     def _sample(self) -> bytes:
         history = memoryview(self.fields.get("messages") or self.fields["input"])
-        return b"".join([history[start : start + 1024] for start in range(0, len(history), max(len(history) // 8, 1024))])
+        return b"".join(
+            [history[start : start + 1024] for start in range(0, len(history), max(len(history) // 8, 1024))]
+        )

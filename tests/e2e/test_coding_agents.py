@@ -35,7 +35,9 @@ class Model:
             return Says("The task is done.")
         for name in offered:
             if name.endswith("omniroute_list_combos"):
-                spaces = (tool["name"] for tool in body["tools"] if tool.get("type") == "namespace" and name in str(tool))
+                spaces = (
+                    tool["name"] for tool in body["tools"] if tool.get("type") == "namespace" and name in str(tool)
+                )
                 return self._call(name, {}, next(spaces, ""))
         return next(self._call(name, query) for name, query in SEARCHES.items() if name in offered)
 
