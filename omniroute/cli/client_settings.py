@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+Values = dict[tuple[str, ...], object]
+"""By their paths in a file. `None` stands for one that must not be there."""
+
 
 class Connection(NamedTuple):
     url: str
@@ -17,7 +20,7 @@ class Connection(NamedTuple):
 
 
 class Plan(NamedTuple):
-    files: dict[Path, dict[tuple[str, ...], object]]
+    files: dict[Path, Values]
     by_hand: str = ""
 
 
@@ -38,9 +41,9 @@ def _form(where: str, to: Connection) -> str:
 def _claude_code(to: Connection) -> Plan:
     """Its background tasks and subagents ask for other models by name, so those lead to the combo too."""
     aliases = (f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("OPUS", "SONNET", "HAIKU"))
-    environ = {"ANTHROPIC_BASE_URL": to.url, "ANTHROPIC_AUTH_TOKEN": to.key}
+    environ: dict[str, str | None] = {"ANTHROPIC_BASE_URL": to.url, "ANTHROPIC_AUTH_TOKEN": to.key}
     environ |= dict.fromkeys(("ANTHROPIC_MODEL", *aliases), to.model)
-    environ |= {"CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(to.context_tokens)} if to.context_tokens else {}
+    environ["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(to.context_tokens) if to.context_tokens else None
     settings = _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json"
     state = _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
     return Plan(
@@ -53,8 +56,8 @@ def _claude_code(to: Connection) -> Plan:
 
 def _codex(to: Connection) -> Plan:
     provider = {"name": "OmniRoute", "base_url": f"{to.url}/v1", "http_headers": {"Authorization": f"Bearer {to.key}"}}
-    values: dict[tuple[str, ...], object] = {("model",): to.model, ("model_provider",): "omniroute"}
-    values |= {("model_context_window",): to.context_tokens} if to.context_tokens else {}
+    values: Values = {("model",): to.model, ("model_provider",): "omniroute"}
+    values[("model_context_window",)] = to.context_tokens
     values |= {("model_providers", "omniroute"): provider, ("mcp_servers", "omniroute"): to.server}
     return Plan({_folder("CODEX_HOME", Path.home() / ".codex") / "config.toml": values})
 

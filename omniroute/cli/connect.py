@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from omniroute.base.folder import OWN_KEY_PREFIXES, write_private
-from omniroute.cli import jsonc
+from omniroute.cli import jsonc, toml_edit
 from omniroute.cli.client import Daemon, DaemonError, find_or_start
-from omniroute.cli.client_settings import PLANS, Connection
+from omniroute.cli.client_settings import PLANS, Connection, Values
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import json_option, print_json, segment
 from omniroute.cli.requests import first_combo
@@ -62,7 +62,9 @@ def _context_tokens(daemon: Daemon, model: str) -> int | None:
     try:
         found: int | None = daemon.ask("GET", f"/v1/models/{segment(model)}")["context_length"]
     except DaemonError:
-        return None  # A provider need not list every model that it has.
+        if model != "COMBO":  # Only a warning, since a provider need not list every model that it has.
+            click.echo(f"Warning: no combo or listed model is named {model!r}. See `omniroute combos list`.", err=True)
+        return None
     return found
 
 
@@ -70,12 +72,13 @@ def _server(locator: Locator, key: str) -> dict[str, Any]:
     """By its full path, since a client started from the desktop does not have the shell's PATH."""
     script = Path(sys.executable).with_name("omniroute")
     command = [str(script)] if script.exists() else [sys.executable, "-m", "omniroute"]
-    environ = {"OMNIROUTE_API_KEY": key}
-    environ |= {"DATA_DIR": str(locator.folder.root)} if locator.environ.get("DATA_DIR") else {}
-    environ |= {
-        name: locator.environ[name] for name in ("OMNIROUTE_BASE_URL", "OMNIROUTE_PORT") if locator.environ.get(name)
+    environ = {
+        "OMNIROUTE_API_KEY": key,
+        "DATA_DIR": str(locator.folder.root) if locator.environ.get("DATA_DIR") else None,
     }
-    return {"command": command[0], "args": [*command[1:], "--mcp"], "env": environ}
+    environ |= {name: locator.environ.get(name) or None for name in ("OMNIROUTE_BASE_URL", "OMNIROUTE_PORT")}
+    over_http = dict.fromkeys(("url", "headers", "http_headers", "bearer_token_env_var"))
+    return {"command": command[0], "args": [*command[1:], "--mcp"], "env": environ, **over_http}
 
 
 def _key(daemon: Daemon, client: str, scopes: list[str], old_settings: str) -> str:
@@ -104,36 +107,26 @@ def _read(path: Path) -> str:
         raise click.ClickException(f"Cannot read {path}: {error.strerror}. Nothing was changed.") from None
 
 
-def _merged(path: Path, old: str, values: Mapping[tuple[str, ...], object]) -> str:
-    text = old.removeprefix(_BOM)
+def _merged(path: Path, old: str, values: Values) -> str:
+    text, leaves = old.removeprefix(_BOM), dict(_leaves(values))
     try:
         if path.suffix == ".toml":
-            text = _merged_toml(text, values)
+            text = toml_edit.with_values(text, leaves)
         else:
-            for place, value in values.items() if text.strip() else reversed(list(values.items())):
+            for place, value in reversed(leaves.items()):  # Each goes in at the top of its object.
                 text = jsonc.with_value(text, place, value)
     except (ValueError, TypeError, RecursionError) as error:
         raise click.ClickException(f"{path} cannot be edited: {error}. Nothing was changed.") from None
     return _BOM * old.startswith(_BOM) + text
 
 
-def _merged_toml(text: str, values: Mapping[tuple[str, ...], object]) -> str:
-    import tomlkit
-    from tomlkit.exceptions import TOMLKitError
-
-    try:
-        document = tomlkit.parse(text.replace("\r\n", "\n"))
-        for (*tables, name), value in values.items():
-            table: Any = document
-            for each in tables:
-                if each not in table:
-                    table[each] = tomlkit.table(is_super_table=True)
-                table = table[each]
-            if name not in table or table[name] != value:
-                table[name] = value
-    except TOMLKitError as error:
-        raise ValueError(error) from None
-    return tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")
+def _leaves(values: Values) -> Iterator[tuple[tuple[str, ...], object]]:
+    """One by one, so that what the user has added beside them stays."""
+    for place, value in values.items():
+        if isinstance(value, dict):
+            yield from _leaves({(*place, name): inner for name, inner in value.items()})
+        else:
+            yield place, value
 
 
 def _save(path: Path, old: str, new: str) -> str:

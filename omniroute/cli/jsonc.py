@@ -8,7 +8,7 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//[^\n]*|/\*.*?\*/|[{}\[\]:,]|[^\s{}\[\]
 
 
 def with_value(text: str, path: Sequence[str], value: object) -> str:
-    """Raises `ValueError`, naming the line, unless the text is a JSON object."""
+    """`None` removes it. Raises `ValueError`, naming the line, unless the text is a JSON object."""
     tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
     if not tokens:
         return with_value(text + "\n" * bool(text.strip()) + "{}\n", path, value)
@@ -21,6 +21,8 @@ def with_value(text: str, path: Sequence[str], value: object) -> str:
         if path[depth] not in members:
             break
         start, depth = members[path[depth]], depth + 1
+    if value is None:
+        return _without_member(text, tokens, start) if depth == len(path) else text
     newline = "\r\n" if "\r\n" in text else "\n"
     unit = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else "  "
     if depth == len(path):
@@ -31,6 +33,18 @@ def with_value(text: str, path: Sequence[str], value: object) -> str:
     member = json.dumps(value, indent=unit)[1:-2].replace("\n", newline + unit * depth)
     at = tokens[start].end()
     return text[:at] + member + ("," if members else newline + unit * depth) + text[at:]
+
+
+def _without_member(text: str, tokens: list[re.Match[str]], value_at: int) -> str:
+    name, last = tokens[value_at - 2], _end(tokens, value_at)
+    head = text[: name.start()]
+    if tokens[last + 1][0] == ",":
+        last += 1
+    elif (before := tokens[value_at - 3])[0] == ",":
+        head = head[: before.start()] + head[before.end() :]
+    rest = text[tokens[last].end() :]
+    on_its_own_line = head.rstrip(" \t").endswith("\n") and rest.startswith(("\n", "\r\n"))
+    return head.rstrip(" \t") + rest.partition("\n")[2] if on_its_own_line else head + rest
 
 
 def _check(text: str, tokens: list[re.Match[str]]) -> None:

@@ -11,11 +11,11 @@ from omniroute.providers.http import Disconnected, HttpClient, HttpReply, Unreac
 from omniroute.providers.roster import ModelFacts, Provider
 from omniroute.routing.health import Verdict
 from omniroute.spend.attempts import Outcome
-from omniroute.wire.formats import Outgoing, prepare, relay_for
+from omniroute.wire.formats import Outgoing, prepare, relay_for, tidied
 from omniroute.wire.inbound import Inbound
 from omniroute.wire.provider_errors import ProviderError, read_error_body, retry_after_ms
 from omniroute.wire.relay import ReplyRelay
-from omniroute.wire.remedies import remedy
+from omniroute.wire.remedies import is_overflow, remedy
 from omniroute.wire.reply import BYTES_PER_TOKEN, BadReply, Reply, Usage
 from omniroute.wire.target import Target, Unfit
 
@@ -146,6 +146,8 @@ class Attempt:
         if self._outgoing is None or self.status not in (400, 404, 422) or self.output_sent:
             return None
         target = remedy(self.error.message, self.target, self._outgoing.draft)
+        if target is None and self.status != 404 and not is_overflow(self.error.message):
+            target = tidied(self._request, self.target)
         again = target and Attempt(self._request, self.provider, target, self.declared)
         return again if again and again._outgoing and again._outgoing.body != self._outgoing.body else None
 

@@ -1,6 +1,8 @@
 """What the decoders of the callers' formats share."""
 
+import mimetypes
 from collections.abc import Callable, Collection, Iterable
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import msgspec
@@ -45,7 +47,8 @@ def attached_file(spec: Json, cache: Json | None = None) -> Media:
     """OpenAI's file part, whose data comes with or without a `data:` head."""
     data, url, name = spec.get("file_data"), spec.get("file_url"), spec.get("filename")
     if isinstance(data, str):
-        url = data if data.startswith("data:") else f"data:application/pdf;base64,{data}"
+        mime = mimetypes.types_map.get(PurePath(str(name)).suffix.lower(), "application/pdf")
+        url = data if data.startswith("data:") else f"data:{mime};base64,{data}"
     if not isinstance(url, str):
         raise Unfit("file_id")
     return Media.at("file", url, name=name if isinstance(name, str) else None, cache=cache)

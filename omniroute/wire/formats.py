@@ -1,8 +1,9 @@
 """The table of formats, and the way from any caller's request to any target's."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
@@ -93,7 +94,7 @@ def prepare(request: Inbound, target: Target) -> Outgoing:
         if request.format == "embeddings":
             path = embeddings.fit(request, target, draft)
         else:
-            if alike:
+            if alike and target.quirks.untidy_history:
                 draft.fields |= request.fields
             else:
                 for what in (prompt := decoded(request)).dropped:
@@ -111,6 +112,14 @@ def decoded(request: Inbound) -> Prompt:
         prompt.pair_calls()
         request.decoded.append(prompt)
     return request.decoded[0]
+
+
+def tidied(request: Inbound, target: Target) -> Target | None:
+    """Looking for broken pairs of calls and results is too dear to do before a provider objects."""
+    with suppress(Unfit, Refusal):
+        if request.format == target.kind and decoded(request).untidy:
+            return evolve(target, quirks=evolve(target.quirks, untidy_history=False))
+    return None
 
 
 def relay_for(request: Inbound, target: Target, aliases: Mapping[str, str], reply_id: str, now_ms: int) -> ReplyRelay:

@@ -62,6 +62,7 @@ class _Survey:
     opaque_bytes: int = 0
     attachments: int = 0
     has_images: bool = False
+    has_tools: bool = False
 
     def visit(self, nodes: list[Any], at: str, depth: int = 0) -> None:
         for index, node in enumerate(nodes):
@@ -73,6 +74,7 @@ class _Survey:
             self.opaque_bytes += attached + len(node.signature) + len(node.data) + len(node.encrypted_content)
             self.attachments += bool(attached)
             self.has_images |= node.type in _IMAGES
+            self.has_tools |= node.type == "additional_tools"
             if depth < 2 and _is_list(inner := node.content or node.output):
                 path = f"{at}[{index}].{'content' if node.content else 'output'}"
                 self.visit(jsonio.decode(_NODES, inner, at=path), path, depth + 1)
@@ -140,7 +142,7 @@ class Inbound:
             text_bytes=size - survey.opaque_bytes,
             attachments=survey.attachments,
             has_images=survey.has_images,
-            has_tools=len(fields.get("tools", b"")) > len("[    ]"),
+            has_tools=survey.has_tools or len(fields.get("tools", b"")) > len("[    ]"),
             headers=headers or {},
         )
 

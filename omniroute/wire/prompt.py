@@ -24,6 +24,7 @@ THINKING_BUDGETS = {
 }
 """The tokens that stand for each effort, for targets that know only one of the two."""
 
+_ESCAPES = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _OBJECT = msgspec.json.Decoder(Json)
 
 
@@ -143,6 +144,8 @@ class Prompt:
     thinking_budget: int | None = None
     output: OutputFormat | None = None
     dropped: list[str] = Factory(list)
+    untidy: bool = False
+    """As the caller wrote it, a call lacked its result, or a result had no call or held an attachment."""
 
     def add(self, role: Role, parts: Iterable[Part]) -> None:
         """Joins what the caller split. A system turn in mid-conversation becomes the user's, which all targets take
@@ -164,6 +167,7 @@ class Prompt:
         """Gives each call exactly one result, at the start of the next turn and in the calls' order."""
         waiting: dict[str, deque[tuple[list[Part], int]]] = {}
         answers: list[list[Part]] = []
+        unanswered = 0
         for turn in self.turns:
             own: list[Part] = []
             answers.append(own)
@@ -176,14 +180,18 @@ class Prompt:
                         waiting[part.id] = deque()
                     waiting[part.id].append((own, len(own)))
                     own.append(ToolResult(part.id, [Text(NO_RESULT)]))
+                    unanswered += 1
                 if not isinstance(part, ToolResult):
                     rest.append(part)
                 elif waiting.get(part.id):
                     slots, index = waiting[part.id].popleft()
-                    slots[index] = part
+                    slots[index], unanswered = part, unanswered - 1
+                    self.untidy |= bool(part.media())
                 else:
+                    self.untidy = True
                     rest += [Text(f"Result of an earlier tool call:\n{part.flagged_text()}"), *part.media()]
             turn.parts = rest
+        self.untidy |= bool(unanswered)
         turns, self.turns = self.turns, []
         for turn, results in zip(turns, answers, strict=True):
             self.add(turn.role, turn.parts)
@@ -213,8 +221,8 @@ def custom_tool(name: str, description: str | None, grammar: str | None, **origi
 
 
 def custom_input(arguments: str) -> str:
-    """The raw text of a call to a `custom_tool`. Models also misname the argument, or skip the JSON."""
-    found = read_arguments(arguments) or {}
+    """The raw text of a call to a `custom_tool`. Models also misname it, leave line breaks raw, or skip the JSON."""
+    found = read_arguments(arguments) or read_arguments(arguments.strip().translate(_ESCAPES)) or {}
     text = found.get("input") if len(found) != 1 else next(iter(found.values()))
     return text if isinstance(text, str) else arguments
 

@@ -72,6 +72,8 @@ class ReplyRelay:
                 error = read_error_body(bytes(self._sse.stray))
                 raise BadReply("error_in_reply", error.message, status=error.status, code=error.code)
             raise BadReply("cut", "the reply ended before the model had finished")
+        if self._writer and self.reader.reply.output_chars and not self.reader.reply.blocks:
+            raise BadReply("invalid_reply", "the reply holds only what the caller's format cannot carry")
         self.reader.end()
 
     def finish(self, usage: Usage, *, estimated: bool) -> bytes:

@@ -14,7 +14,10 @@ _UNSUPPORTED = re.compile(r"unsupported|not support|unknown|unrecognized|not per
 _OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens|in the completion")
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) (is )?too long|input token count|too many input tokens"
+    r"|context limit|model token limit"
 )
+_WINDOW = re.compile(r"(?:context (?:length|window|size)(?: is| of)?|token limit:?| >) \(?([0-9]{3,9})")
+_NEEDED = re.compile(r"requested:?(?: about| a total of)? ([0-9]{1,9})|([0-9]{1,9})(?: \+ [0-9]| input tokens)")
 _OPTIONAL = (
     *("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty", "stream_options", "store"),
     *("reasoning_effort", "reasoning", "include", "thinking", "context_management", "verbosity", "parallel_tool_calls"),
@@ -39,7 +42,10 @@ def remedy(message: str, target: Target, sent: Draft) -> Target | None:
     elif refused and "max_completion_tokens" in said:
         other = "max_completion_tokens" if "max_tokens" in sent.fields else "max_tokens"
         quirks = evolve(quirks, limit_field=other)  # type: ignore[arg-type]
-    elif sent.output_limit and _OUTPUT_LIMIT.search(said):
+    elif sent.output_limit and (window := _WINDOW.search(said)) and (needed := _NEEDED.search(said)):
+        room = int(window[1]) - (int(needed[1]) - sent.output_limit if needed[1] else int(needed[2]))
+        return evolve(target, max_output_tokens=room) if _LEAST_OUTPUT_LIMIT <= room < sent.output_limit else None
+    elif sent.output_limit and _OUTPUT_LIMIT.search(said) and not is_overflow(said):
         numbers = [int(digits) for digits in re.findall(r"(?<![\w.-])[0-9]{3,9}(?![\w-])", said)]
         cap = max((number for number in numbers if _LEAST_OUTPUT_LIMIT <= number < sent.output_limit), default=None)
         return evolve(target, max_output_tokens=cap) if cap else None

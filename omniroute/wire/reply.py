@@ -90,6 +90,7 @@ class Reply:
     """By call id, the reasoning that the provider will want back."""
     signatures: list[str] = Factory(list)
     vectors: list[Raw] = Factory(list)
+    _call_ids: set[str] = Factory(set)
     _cursor: int = 0
     _pieces_given: int | None = None
 
@@ -102,7 +103,10 @@ class Reply:
 
     def call(self, key: Hashable, call_id: str | None, name: str) -> Block:
         self.output_chars += len(name) + 1
-        block = self.calls[key] = Block("call", id=call_id or f"call_{secrets.token_hex(12)}", name=name)
+        if not call_id or call_id in self._call_ids:
+            call_id = f"call_{secrets.token_hex(12)}"
+        self._call_ids.add(call_id)
+        block = self.calls[key] = Block("call", id=call_id, name=name)
         self._begin(block)
         return block
 

@@ -1,5 +1,6 @@
 """JSON Schemas rebuilt from the keywords that a target allows. What it cannot enforce is said in the description."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from omniroute.base import jsonio
@@ -26,20 +27,33 @@ def tool_schema(schema: Json | None) -> Json:
     schema = schema or {}
     if schema.get("type") == "object" and "properties" in schema and not schema.keys() & {"anyOf", "oneOf", "allOf"}:
         return schema
-    merged = _Inliner(schema).resolved(schema, ())[0]
-    choices = [
-        _Inliner(schema).resolved(each, ())[0]
-        for name in ("anyOf", "oneOf")
-        for each in objects(merged.pop(name, None))
-    ]
-    properties = {
-        name: field for each in (*choices, merged) for name, field in _mapping(each.get("properties")).items()
-    }
-    return {**merged, "type": "object", "properties": properties}
+    inliner = _Inliner(schema)
+    merged = inliner.resolved(schema, ())[0]
+    choices = objects(merged.pop("anyOf", None)) + objects(merged.pop("oneOf", None))
+    return _united(merged, [inliner.resolved(each, ())[0] for each in choices])
 
 
-def rebuilt(schema: Json, dialect: Dialect) -> Json:
-    return _Inliner(schema, dialect).rebuilt(schema, (), 0)
+def rebuilt(schema: Json, dialect: Dialect, on_narrowed: Callable[[], None]) -> Json:
+    """`on_narrowed` hears of each place that allows values for which the dialect has no words."""
+    return _Inliner(schema, dialect, on_narrowed).rebuilt(schema, (), 0)
+
+
+def _united(shared: Json, choices: list[Json]) -> Json:
+    """One object that allows whatever any of the choices does."""
+    forms: dict[str, dict[bytes, Any]] = {}
+    for each in choices:
+        for name, field in _mapping(each.get("properties")).items():
+            forms.setdefault(name, {})[jsonio.encode(field)] = field
+    fields = {name: {"anyOf": [*own.values()]} if len(own) > 1 else own.popitem()[1] for name, own in forms.items()}
+    always = set.intersection(*(set(_required(each)) for each in choices)) if choices else set()
+    required = list(dict.fromkeys([*_required(shared), *sorted(always)]))
+    united = {**shared, "type": "object", "properties": fields | _mapping(shared.get("properties"))}
+    return united | ({"required": required} if required else {})
+
+
+def _required(node: Json) -> list[str]:
+    wanted = node.get("required")
+    return [name for name in wanted if isinstance(name, str)] if isinstance(wanted, list) else []
 
 
 def is_closed(schema: Any) -> bool:
@@ -50,10 +64,8 @@ def is_closed(schema: Any) -> bool:
             pending += node
         elif isinstance(node, dict):
             if node.get("type") == "object":
-                required = node.get("required") if isinstance(node.get("required"), list) else []
-                if node.get("additionalProperties") is not False or len(required or ()) < len(
-                    _mapping(node.get("properties"))
-                ):
+                optional = _mapping(node.get("properties")).keys() - _required(node)
+                if optional or node.get("additionalProperties") is not False:
                     return False
             pending += node.values()
     return True
@@ -64,7 +76,8 @@ def _mapping(value: Any) -> Json:
 
 
 class _Inliner:
-    def __init__(self, root: Json, dialect: Dialect = "gemini") -> None:
+    def __init__(self, root: Json, dialect: Dialect = "gemini", on_narrowed: Callable[[], None] = lambda: None) -> None:
+        self._on_narrowed = on_narrowed
         self._root = root
         self._dialect = dialect
         self._inlined = 0
@@ -93,6 +106,7 @@ class _Inliner:
     def rebuilt(self, node: Any, path: tuple[str, ...], depth: int) -> Json:
         node, path = self.resolved(node, path)
         if depth > MAX_DEPTH:
+            self._on_narrowed()
             return {"type": "string"}
         if "const" in node:
             node["enum"] = [node.pop("const")]
@@ -103,11 +117,11 @@ class _Inliner:
         if not choices:
             return self._single(node, about, path, depth)
         if "properties" in node and all("type" not in each and "$ref" not in each for each in choices):
-            return self._single(node, about, path, depth)
+            return self._single(_united(node, choices), about, path, depth)
         real = [each for each in choices if each.get("type") != "null"]
         self._inlined += len(real) - 1
         shared = {name: value for name, value in node.items() if name != "type" and self._inlined <= MAX_INLINED}
-        built = [self.rebuilt(shared | each, path, depth + 1) for each in real]
+        built = [self.rebuilt({"allOf": [each, shared]}, path, depth + 1) for each in real]
         nullable = len(real) < len(choices)
         if nullable and self._dialect == "anthropic":
             built.append({"type": "null"})
@@ -121,6 +135,8 @@ class _Inliner:
         if kind not in _TYPES.values():
             implied = "object" if "properties" in node else "array" if "items" in node else "string"
             kind = _TYPES[type(values[0])] if values else implied
+            if kind == "string" and not values:
+                self._on_narrowed()
         built: Json = {"type": kind, **{name: node[name] for name in _KEPT[self._dialect] if name in node}}
         if node.get("format") in _FORMATS[self._dialect]:
             built["format"] = node["format"]
@@ -133,8 +149,13 @@ class _Inliner:
             fields = {
                 name: self.rebuilt(field, path, depth + 1) for name, field in _mapping(node.get("properties")).items()
             }
-            wanted = node["required"] if isinstance(node.get("required"), list) else []
-            required = list(dict.fromkeys(name for name in wanted if isinstance(name, str) and name in fields))
+            required = list(dict.fromkeys(name for name in _required(node) if name in fields))
+            if (
+                node.get("additionalProperties")
+                or node.get("patternProperties")
+                or not (fields or gemini or "additionalProperties" in node)
+            ):
+                self._on_narrowed()
             built |= {"properties": fields} if fields or not gemini else {}
             built |= {"required": required} if required else {}
             built |= {} if gemini else {"additionalProperties": False}

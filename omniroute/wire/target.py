@@ -46,6 +46,8 @@ class Quirks:
     """It knows Claude Code's billing block, which changes with each request and would spoil any other's cache."""
     signatures: bool = True
     """False after it has refused the signed reasoning in a request."""
+    untidy_history: bool = True
+    """False after it has refused one. The request then goes through the neutral model, which mends it."""
 
 
 class Recall(Protocol):

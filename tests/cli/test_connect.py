@@ -60,4 +60,25 @@ values = st.recursive(
 @given(st.dictionaries(names, st.dictionaries(names, values)), names, names, values, st.sampled_from([None, 2]))
 def test_only_the_one_value_changes(old, outer, inner, value, indent):
     new = json.loads(with_value(json.dumps(old, indent=indent), [outer, inner], value))
-    assert new == {**old, outer: {**old.get(outer, {}), inner: value}}
+    if value is None:
+        old.get(outer, {}).pop(inner, None)
+    assert new == (old if value is None else {**old, outer: {**old.get(outer, {}), inner: value}})
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        'model = "x"\nmcp_servers.x.command = "x"\nmodel_providers.o.name = "o"\nsandbox_mode = "read-only"  # Kept\n',
+        'sandbox_mode = "read-only"\nmodel_context_window = 9\n[mcp_servers.omniroute]\nurl = "u"\ntimeout = 5\n'
+        '# Kept\n[mcp_servers.x]\ncommand = "x"\n',
+    ],
+)
+async def test_the_users_own_settings_stay_in_any_layout_and_our_stale_ones_go(daemon, shell, tmp_path, old):
+    await daemon.pair()
+    (tmp_path / ".codex").mkdir()
+    (file := tmp_path / ".codex/config.toml").write_text(old)
+    await shell.run("connect", "codex", "--write")
+    new = tomllib.loads(file.read_text())
+    assert (new["sandbox_mode"], new["model"], new["model_provider"]) == ("read-only", "c", "omniroute")
+    assert new["mcp_servers"]["omniroute"].keys() == {"command", "args", "env", *["timeout"] * ("timeout" in old)}
+    assert "# Kept" in file.read_text() and "model_context_window" not in new

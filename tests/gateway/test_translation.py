@@ -389,3 +389,20 @@ async def test_embeddings_pass_through_or_are_translated_and_are_priced(daemon):
 async def test_a_base_url_is_taken_as_its_vendor_writes_it(daemon, given, kind, root):
     added = (await daemon.api("POST", "/providers", {"name": "p", "baseUrl": given}))["connection"]
     assert (added["kind"], added["baseUrl"]) == (kind, root)
+
+
+async def test_a_broken_pair_is_mended_for_a_like_target_that_refuses_it(daemon):
+    provider = await add_vendor(daemon, "a", "openai", error(400, "Every call needs a response"))
+    call = {"id": "t", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    response = await daemon.chat("a/m", messages=[*MESSAGES, {"role": "assistant", "tool_calls": [call]}, *MESSAGES])
+    assert response.is_success and provider.received[1].body["messages"][2]["tool_call_id"] == "t"
+
+
+async def test_the_window_bounds_the_output_and_tools_count_wherever_they_are_declared(daemon):
+    first, second = await daemon.pair()
+    await daemon.api("PATCH", "/models", {"model": "a/m", "context": 16000, "tools": False})
+    await messages(daemon, max_tokens=32000)
+    assert 15900 < first.received[0].body["max_tokens"] < 16000
+    tools = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "f"}]}
+    await respond(daemon, "c", input=[tools, *MESSAGES])
+    assert (len(first.received), len(second.received)) == (1, 1)

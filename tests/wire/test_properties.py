@@ -153,7 +153,9 @@ QUIRKS = {
 @settings(max_examples=400)
 @given(callers, kinds, st.data())
 def test_a_damaged_request_is_sent_or_refused_in_a_known_way(format, kind, data):
-    body = data.draw(damaged(RICH if format == "openai" else translated("openai", format, RICH)))
+    closed = {"type": "json_schema", "json_schema": {"schema": {"properties": {"a": {"type": "string"}}}}}
+    body = RICH if format == "openai" else translated("openai", format, RICH | {"response_format": closed})
+    body = data.draw(damaged(body))
     try:
         assert json.loads(prepare(inbound(format, body), target(kind, **QUIRKS)).body)
     except (Refusal, Unfit) as refusal:

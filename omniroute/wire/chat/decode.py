@@ -55,6 +55,7 @@ class _Entry(Struct, gc=False):
 class _Message(Struct, gc=False):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part | str] | None = None
+    name: str | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Entry] | None = None
@@ -87,6 +88,8 @@ def decode(request: Inbound) -> Prompt:
         ]
         if content and message.cache_control:
             content[-1].cache = message.cache_control
+        if message.name and message.role == "user":  # No other format has a field for the speaker.
+            content.insert(0, Text(f"{message.name}:"))
         if message.role == "tool":
             cache = next((part.cache for part in content if part.cache), None)
             prompt.add("user", [ToolResult(message.tool_call_id or "", content, cache=cache)])

@@ -1,5 +1,6 @@
 """A provider's reply."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -10,8 +11,12 @@ from omniroute.wire.chat.assemble import DONE, assemble, merged, unfold
 from omniroute.wire.prompt import Json, given, objects, read_arguments
 from omniroute.wire.reply import OBJECT, Block, Reader, Stop, Tokens, Usage, counts, error_in, parsed
 
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "filter"}
-_FAILURES = ("error", "insufficient_system_resource", "abort")
+# Vendors have finish reasons of their own, made of the same few words.
+_FAILED = re.compile(r"error|malformed|unexpected|insufficient|abort|cancel|time_?d?_?out")
+_STOPS: dict[Stop, re.Pattern[str]] = {
+    "length": re.compile(r"length|max_|limit|exceeded"),
+    "filter": re.compile(r"filter|sensitive|safety|refusal|recitation|prohibited|block|guardrail"),
+}
 
 
 class _TokenDetails(Struct):
@@ -25,6 +30,7 @@ class _Usage(Struct):
     completion_tokens: Tokens = None
     total_tokens: Tokens = None
     prompt_cache_hit_tokens: Tokens = None
+    cached_tokens: Tokens = None
     prompt_tokens_details: _TokenDetails | None = None
     completion_tokens_details: _TokenDetails | None = None
 
@@ -33,6 +39,7 @@ class _Choice(Struct, gc=False):
     index: int | None = None
     delta: Json | None = None
     finish_reason: str | None = None
+    usage: Any = None
     error: Any = None
 
 
@@ -97,10 +104,15 @@ class ChatReader(Reader):
         if not self._has_role:
             self._has_role, mended = True, mended or not delta.get("role")
             choice.delta = {**delta, "role": "assistant"}
-        if choice.error or choice.finish_reason in _FAILURES:
-            raise error_in(choice.error or f"the reply ended with finish_reason {choice.finish_reason!r}")
+        if choice.error:
+            raise error_in(choice.error)
+        if choice.usage:
+            reply.usage = _usage(choice.usage) or reply.usage
         if choice.finish_reason:
-            reply.finish(_STOPS.get(choice.finish_reason, "end"))
+            reason = choice.finish_reason.lower()
+            if _FAILED.search(reason) or (reason == "tool_calls" and not reply.output_chars):
+                raise error_in(f"the reply failed, with finish_reason {choice.finish_reason[:80]!r}")
+            reply.finish(next((stop for stop, words in _STOPS.items() if words.search(reason)), "end"))
             if self._put_off:
                 calls = [*objects(delta.get("tool_calls")), *self._late_calls()]
                 choice.delta, mended = {**(choice.delta or {}), "tool_calls": calls}, True
@@ -150,7 +162,8 @@ class ChatReader(Reader):
         block: Block | None = reply.calls.get(
             number := self._numbers.get((index, call_id), self._numbers.get(index, -1))
         )
-        if block is None or (call_id and (index, call_id) not in self._numbers and (name or "custom" in piece)):
+        known = bool(call_id) and (index, call_id) in self._numbers
+        if block is None or (not known and _begins_another(block, piece, function)):
             number = self._numbers[index] = self._numbers[index, call_id] = len(reply.calls)
             block = reply.call(number, call_id, name or str(piece.get("type")) * ("custom" in piece))
             piece |= {"id": block.id, "type": piece.get("type") or "function"}
@@ -190,6 +203,19 @@ class ChatReader(Reader):
         return assemble(self.frames)
 
 
+def _begins_another(block: Block, piece: Json, function: Json) -> bool:
+    """Some providers send whole calls with no id. Others give every fragment of one call a new id."""
+    name, arguments = function.get("name"), function.get("arguments")
+    if "custom" in piece or not name:
+        return "custom" in piece and bool(piece.get("id"))
+    if name != block.name:
+        return bool(piece.get("id") or block.pieces)
+    opens = isinstance(arguments, dict) or str(arguments).startswith("{")
+    if not arguments and piece.get("id"):
+        return read_arguments(block.content) is not None and (bool(block.pieces) or piece.get("index") is None)
+    return opens and bool(block.pieces) and read_arguments(block.content) is not None
+
+
 def _usage(found: Any) -> Usage | None:
     usage = counts(found, _Usage)
     if usage is None or usage.completion_tokens is None:
@@ -200,5 +226,5 @@ def _usage(found: Any) -> Usage | None:
     reasoning = (
         usage.completion_tokens_details or _TokenDetails()
     ).reasoning_tokens or output - usage.completion_tokens
-    read = details.cached_tokens or usage.prompt_cache_hit_tokens
+    read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
     return Usage.within(prompt, output, read=read, written=details.cache_write_tokens, reasoning=reasoning)

@@ -79,7 +79,7 @@ def _named(name: str, draft: Draft) -> Json:
 
 
 def _declaration(tool: Tool, draft: Draft) -> Json:
-    schema = rebuilt(tool_schema(tool.schema), "gemini")
+    schema = rebuilt(tool_schema(tool.schema), "gemini", lambda: draft.note("free-form parts of tool schemas"))
     return _named(tool.name, draft) | given(
         description=tool.description, parameters=schema if "properties" in schema else None
     )

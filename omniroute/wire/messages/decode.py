@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from omniroute.base import jsonio
 from omniroute.wire.decoding import begin, field
 from omniroute.wire.inbound import Inbound
 from omniroute.wire.prompt import Json, Media, OutputFormat, Part, Prompt, Text, Thought, Tool, ToolCall, ToolResult
@@ -134,6 +135,8 @@ def _offer_tools(request: Inbound, prompt: Prompt) -> None:
 def _parts(content: str | list[_Block] | Json | None, prompt: Prompt) -> Iterator[Part]:
     if isinstance(content, str):
         yield Text(content)
+    elif isinstance(content, dict):
+        yield Text(jsonio.encode(content).decode())
     for block in content if isinstance(content, list) else ():
         cache = block.cache_control
         match block.type:

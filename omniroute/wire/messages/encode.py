@@ -4,7 +4,7 @@ from base64 import b64decode
 from binascii import Error as NotBase64
 
 from omniroute.wire.prompt import Json, Media, Part, Prompt, Text, Thought, ToolCall, given
-from omniroute.wire.schemas import rebuilt, tool_schema
+from omniroute.wire.schemas import is_closed, rebuilt, tool_schema
 from omniroute.wire.target import Draft, Target, Unfit
 
 USUAL_OUTPUT_TOKENS = 8192
@@ -30,7 +30,7 @@ def encode(prompt: Prompt, target: Target, draft: Draft) -> None:
     system = [_block(text) for text in prompt.system]
     config = {}
     if prompt.output and prompt.output.schema is not None:
-        config["format"] = {"type": "json_schema", "schema": rebuilt(prompt.output.schema, "anthropic")}
+        config["format"] = {"type": "json_schema", "schema": rebuilt(prompt.output.schema, "anthropic", _refuse_schema)}
     elif prompt.output:
         system.append(_block(Text(_ONLY_JSON)))
         draft.note("the guarantee of JSON mode")
@@ -44,6 +44,10 @@ def encode(prompt: Prompt, target: Target, draft: Draft) -> None:
     fields |= given(max_tokens=prompt.max_tokens or usual, system=system or None, output_config=config or None)
     if prompt.tools:
         fields |= given(tools=_tools(prompt), tool_choice=_tool_choice(prompt))
+
+
+def _refuse_schema() -> None:
+    raise Unfit("an output schema with free-form or recursive parts")
 
 
 def _messages(prompt: Prompt) -> list[Json]:
@@ -63,11 +67,14 @@ def _tools(prompt: Prompt) -> list[Json]:
         given(
             name=tool.name,
             description=tool.description,
-            input_schema=rebuilt(tool_schema(tool.schema), "anthropic") if tool.strict else tool_schema(tool.schema),
-            strict=tool.strict or None,
+            input_schema=rebuilt(tool_schema(tool.schema), "anthropic", lambda: None)
+            if strict
+            else tool_schema(tool.schema),
+            strict=strict or None,
             cache_control=tool.cache,
         )
         for tool in prompt.tools.values()
+        for strict in [tool.strict and is_closed(tool.schema)]
     ]
 
 

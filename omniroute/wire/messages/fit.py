@@ -38,11 +38,16 @@ def _fit_messages(messages: list[Json], draft: Draft, target: Target) -> list[Js
     for message in messages:
         if message["role"] == "system" and not target.quirks.system_turns:
             message = {"role": "user", "content": message.get("content")}
-        blocks = objects(message.get("content"))
-        if message["role"] == "assistant" and blocks:
-            message["content"] = blocks = _with_own_reasoning(blocks, draft, target)
-            if not blocks:
+        content = message.get("content")
+        blocks = [block for block in objects(content) if block.get("type") != "text" or _has_words(block.get("text"))]
+        if message["role"] == "assistant":
+            blocks = _with_own_reasoning(blocks, draft, target)
+            if not (blocks or _has_words(content)):
                 continue
+        else:
+            blocks.sort(key=lambda block: block.get("type") != "tool_result")
+        if blocks:
+            message["content"] = blocks
         for block in blocks:
             if block.get("type") == "tool_use":
                 ids.mend_call(block, "id")
@@ -53,16 +58,16 @@ def _fit_messages(messages: list[Json], draft: Draft, target: Target) -> list[Js
     return fitted
 
 
+def _has_words(text: object) -> bool:
+    return isinstance(text, str) and bool(text) and not text.isspace()
+
+
 def _with_own_reasoning(blocks: list[Json], draft: Draft, target: Target) -> list[Json]:
     """Without blocks that are unsigned or another's, and with those that the client did not send back."""
     kept = [
         block
         for block in blocks
-        if (
-            target.accepts(block.get("signature") or block.get("data"))
-            if block.get("type") in _THINKING
-            else block.get("text") != ""
-        )
+        if block.get("type") not in _THINKING or target.accepts(block.get("signature") or block.get("data"))
     ]
     if _count(kept) < _count(blocks):
         draft.note("reasoning from earlier turns")

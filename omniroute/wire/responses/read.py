@@ -1,13 +1,15 @@
 """A provider's reply."""
 
+from itertools import count
 from typing import Any
 
 import msgspec
+from attrs import define
 from msgspec import Struct
 
 from omniroute.base import jsonio
 from omniroute.wire.prompt import Json, objects
-from omniroute.wire.reply import OBJECT, BadReply, Reader, Tokens, Usage, counts, error_in, parsed
+from omniroute.wire.reply import OBJECT, BadReply, Block, Reader, Tokens, Usage, counts, error_in, parsed
 from omniroute.wire.responses.events import item_events
 
 _TEXTS = {"response.output_text.delta", "response.refusal.delta"}
@@ -31,6 +33,7 @@ class _Event(Struct, gc=False):
     type: str = ""
     output_index: int = 0
     summary_index: int = 0
+    item_id: str | None = None
     delta: Any = None
     item: Json | None = None
     response: Json | None = None
@@ -40,14 +43,29 @@ class _Event(Struct, gc=False):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
+@define
+class _Item:
+    index: int
+    label: str
+    """Providers get an item's index and id wrong from one event to the next, but never this."""
+    call: Block | None = None
+    streamed: bool = False
+    whole: Json | None = None
+
+
+def _label(item: Json) -> str:
+    return str(item.get("call_id") or item.get("type"))
+
+
 class ResponsesReader(Reader):
     """The reply gets our own id, since we hold its history and the next turn may go to another provider."""
 
     def __init__(self, reply_id: str, *, wants_usage: bool) -> None:
         super().__init__(reply_id, wants_usage=wants_usage)
         self.mended = True
-        self._items: dict[int, Json] = {}
-        self._streamed: set[int] = set()
+        self._items: list[_Item] = []
+        self._latest: dict[int | str | None, _Item] = {}
+        """By index, by label, and a call by its id too."""
         self._response: Json = {}
 
     def read(self, data: bytes) -> None:
@@ -58,40 +76,65 @@ class ResponsesReader(Reader):
         if event.error or kind == "error":
             raise error_in(parsed(OBJECT, data))
         if isinstance(event.delta, str):
-            self._streamed.add(index)
+            item = self._latest.get(event.item_id) or self._latest.get(index)
             if kind in _TEXTS or kind in _THOUGHTS:
+                label = "message" if kind in _TEXTS else "reasoning"
+                (item if item and item.label == label else self._begin(index, {"type": label})).streamed = True
                 reply.say("text" if kind in _TEXTS else "thought", event.delta)
-            elif index in reply.calls:
-                reply.add_arguments(reply.calls[index], event.delta)
+            elif item and item.call:
+                reply.add_arguments(item.call, event.delta)
             else:
                 reply.output_chars += len(event.delta)
         elif kind == "response.reasoning_summary_part.added" and event.summary_index:
             reply.say("thought", "\n\n")
         elif event.item is not None:
-            self._read_item(index, event.item, done=kind == "response.output_item.done")
+            done = kind == "response.output_item.done"
+            item = self._latest.get(index)
+            if done and not (item and item.label == _label(event.item)):
+                item = self._latest.get(_label(event.item)) if event.item.get("call_id") else None
+            if item is None or item.label != _label(event.item) or (item.whole and item.whole != event.item):
+                item = self._begin(index, event.item)
+            if done and item.whole is None:
+                self._end_item(item, event.item)
         elif event.response is not None:
             self._read_response(kind, event.response)
             data = jsonio.encode({**parsed(OBJECT, data), "response": self._response})
         if kind.isascii() and kind.isprintable():
             self.frames.append((kind.encode(), data))
 
-    def _read_item(self, index: int, item: Json, *, done: bool) -> None:
+    def _begin(self, index: int, opening: Json) -> _Item:
+        self._items.append(item := _Item(index, _label(opening)))
+        self._latest[index] = self._latest[item.label] = item
+        if opening.get("type") == "function_call":
+            item.call = self.reply.call(id(item), str(opening.get("call_id") or ""), str(opening.get("name") or ""))
+            self._latest[str(opening.get("id"))] = item
+        return item
+
+    def _end_item(self, item: _Item, whole: Json) -> None:
         """An item that came with no deltas is read from its final form."""
-        reply, kind = self.reply, item.get("type")
-        if kind == "function_call" and index not in reply.calls:
-            reply.call(index, str(item.get("call_id") or ""), str(item.get("name") or ""))
-        if not done or index in self._items:
-            return
-        self._items[index] = item
-        if block := reply.calls.get(index):
-            reply.add_arguments(block, None if block.pieces else item.get("arguments"))
-            block.closed = item.get("status") != "incomplete"
-        elif index not in self._streamed:
+        reply, kind, item.whole = self.reply, whole.get("type"), whole
+        if block := item.call:
+            reply.add_arguments(block, None if block.pieces else whole.get("arguments"))
+            block.closed = whole.get("status") != "incomplete"
+        elif not item.streamed:
             reply.output_chars += kind not in ("message", "reasoning")
-            for part in objects(item.get("content")) or objects(item.get("summary")):
+            for part in objects(whole.get("content")) or objects(whole.get("summary")):
                 reply.say(
                     "thought" if kind == "reasoning" else "text", str(part.get("text") or part.get("refusal") or "")
                 )
+
+    def _end_the_rest(self, output: list[Json]) -> None:
+        """Codex takes its items from `done` events alone, so each gets one."""
+        seen: dict[str, list[_Item]] = {}
+        for item in reversed(self._items):
+            seen.setdefault(item.label, []).append(item)
+        free = count(max((item.index + 1 for item in self._items), default=0))
+        for whole in output:
+            item = alike.pop() if (alike := seen.get(_label(whole))) else self._begin(next(free), whole)
+            if item.whole is None:
+                self._end_item(item, whole)
+                done = {"type": "response.output_item.done", "output_index": item.index, "item": whole}
+                self.frames.append((b"response.output_item.done", jsonio.encode(done)))
 
     def _read_response(self, kind: str, response: Json) -> None:
         self._response = response | {"id": f"resp_{self._reply_id}"}
@@ -109,10 +152,8 @@ class ResponsesReader(Reader):
             raise error_in(response.get("error") or "the response failed")
         if kind not in ("response.completed", "response.incomplete"):
             return
-        for index, item in enumerate(objects(response.get("output"))):
-            if index not in self._items:  # Codex takes its items from these events alone.
-                self.read(jsonio.encode({"type": "response.output_item.done", "output_index": index, "item": item}))
-        self._response["output"] = response.get("output") or list(self._items.values())
+        self._end_the_rest(objects(response.get("output")))
+        self._response["output"] = response.get("output") or [item.whole for item in self._items if item.whole]
         if isinstance(response.get("usage"), dict):
             response["usage"].setdefault("total_tokens", prompt + output)
         match response.get("incomplete_details"):
@@ -124,12 +165,12 @@ class ResponsesReader(Reader):
 
     def end(self) -> None:
         reasoning: list[Json] = []
-        for index, item in sorted(self._items.items(), key=lambda entry: entry[0]):
-            if item.get("type") == "reasoning":
-                self.reply.signatures.append(str(item.get("encrypted_content") or item.get("id")))
-                reasoning += [item] if item.get("encrypted_content") or item.get("content") else []
-            elif reasoning and index in self.reply.calls:
-                self.reply.held[self.reply.calls[index].id], reasoning = reasoning, []
+        for item in self._items:
+            if item.label == "reasoning" and (whole := item.whole):
+                self.reply.signatures.append(str(whole.get("encrypted_content") or whole.get("id")))
+                reasoning += [whole] if whole.get("encrypted_content") or whole.get("content") else []
+            elif reasoning and item.call:
+                self.reply.held[item.call.id], reasoning = reasoning, []
 
     def unfold(self, body: bytes) -> list[bytes]:
         whole = parsed(OBJECT, body)
