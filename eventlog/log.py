@@ -1,6 +1,7 @@
 """The log: appends from all tasks share commits, and nobody hears of an event before it is committed."""
 
 import logging
+from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -55,6 +56,8 @@ class EventLog:
         self.position = store.last_position()
         self.fault: str | None = None
         """Why the latest commit failed, until one succeeds."""
+        self.rebuilds = 0
+        """Tells whoever holds sums from a projection when to read them again."""
         self._projections = projections
         self._now_ms = now_ms
         self._live_tables: dict[str, Projection] = {}
@@ -140,6 +143,18 @@ class EventLog:
     async def query(self, sql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
         return await self.in_reader(lambda: self.store.query(sql, parameters))
 
+    async def query_at_rest(self, sql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Commits wait for it, so on return the rows reflect exactly the events up to `position`."""
+        return await self.in_writer(lambda: self.store.query(sql, parameters))
+
+    async def position_at(self, at_ms: int) -> int:
+        """That of the last event committed by then, or 0."""
+
+        def time_after(position: int) -> int:
+            return self.store.read(after=position, limit=1)[0].at_ms
+
+        return await self.in_reader(lambda: bisect_right(range(self.position), at_ms, key=time_after))
+
     async def read(
         self,
         *,
@@ -196,14 +211,16 @@ class EventLog:
                     problems.append(str(damage))
         return Verified(count, problems[:MAX_PROBLEMS])
 
-    async def rebuild(self) -> list[Rebuilt]:
-        """Derive every projection again while appends go on, and drop the snapshots."""
+    async def rebuild(self, *, dry_run: bool = False) -> list[Rebuilt]:
+        """Derive every projection again while appends go on, and drop the snapshots. A dry run only compares."""
         async with self._rebuilding:
-            rebuilt = [await self._rebuild(projection, compare=True) for projection in self._projections]
-            await self.in_writer(self.store.drop_snapshots)
+            rebuilt = [await self._rebuild(each, compare=True, dry_run=dry_run) for each in self._projections]
+            if not dry_run:
+                await self.in_writer(self.store.drop_snapshots)
+                self.rebuilds += 1
         return rebuilt
 
-    async def _rebuild(self, projection: Projection, *, compare: bool) -> Rebuilt:
+    async def _rebuild(self, projection: Projection, *, compare: bool, dry_run: bool = False) -> Rebuilt:
         draft = await self.in_writer(lambda: self.store.create_draft(projection))
         streams = {self.codec.type_of(cls).stream for cls in projection.rows}
         stream = streams.pop() if len(streams) == 1 else None
@@ -228,7 +245,9 @@ class EventLog:
             )
             async with self._writing:
                 del self._live_tables[draft]
-                await trio.to_thread.run_sync(self.store.publish_draft, projection)
+                await trio.to_thread.run_sync(
+                    self.store.drop_draft if dry_run else self.store.publish_draft, projection
+                )
                 self._live_tables[projection.table] = projection
         finally:
             self._live_tables.pop(draft, None)

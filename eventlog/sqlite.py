@@ -111,6 +111,10 @@ class SqliteStore:
             )
         self._upserts[projection.table] = _upsert(projection.table, projection)
 
+    def drop_draft(self, projection: Projection) -> None:
+        with self._faults():
+            self._db.table(_draft_name(projection)).drop(ignore=True)
+
     def last_position(self) -> int:
         return int(self._select("SELECT coalesce(max(position), 0) FROM events", {})[0][0])
 

@@ -35,6 +35,8 @@ class Store(Protocol):
     def publish_draft(self, projection: Projection) -> None:
         """Put the draft in the place of the projection's table, atomically."""
 
+    def drop_draft(self, projection: Projection) -> None: ...
+
     # Reads
 
     def last_position(self) -> int: ...

@@ -22,40 +22,59 @@ from omniroute.base.folder import Folder
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.base.presence import Presence
 from omniroute.compression.ccr import CcrStore
+from omniroute.gateway.cache import ResponseCache
+from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.counting import TokenCounter
+from omniroute.gateway.journey import Services
 from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Gateway
 from omniroute.gateway.targets import Targets
+from omniroute.gateway.throttle import Throttle
 from omniroute.gateway.vitals import Vitals
 from omniroute.mcp_server import sessions as sessions_subject
 from omniroute.mcp_server.protocol import McpServer
 from omniroute.mcp_server.sessions import Sessions
 from omniroute.mcp_server.status import McpStatus
 from omniroute.mcp_server.switchboard import Switchboard
+from omniroute.providers import feeds as feeds_subject
 from omniroute.providers import roster
 from omniroute.providers.catalog import ModelCatalog
+from omniroute.providers.feeds import Feeds
 from omniroute.providers.http import HttpClient
 from omniroute.providers.listing import ModelLists
+from omniroute.providers.proxy_pool import ProxyPool
+from omniroute.providers.radar import Radar
 from omniroute.providers.registry import Providers
-from omniroute.routing import combos as combos_subject
+from omniroute.routing import book
 from omniroute.routing import health as health_subject
 from omniroute.routing import router as router_subject
+from omniroute.routing.advice import Advisor
 from omniroute.routing.combos import Combos
 from omniroute.routing.explain import Explainer
+from omniroute.routing.gauges import Gauges
 from omniroute.routing.health import Health
+from omniroute.routing.pools import Pools
 from omniroute.routing.router import Router
-from omniroute.spend import attempts, usage
+from omniroute.routing.whatif import Replayer
+from omniroute.spend import attempts, tables
+from omniroute.spend import budgets as budgets_subject
+from omniroute.spend.budgets import Budgets
+from omniroute.spend.ledger import Ledger
+from omniroute.spend.price_sync import PriceSync
 from omniroute.spend.prices import PriceList
 from omniroute.spend.rates import RateLimiter
+from omniroute.spend.reports import Reports
 from omniroute.spend.usage import UsageBook
 from omniroute.tools import audit
 from omniroute.tools.audit import AuditBook
 from omniroute.tools.catalog import ALL_TOOLS
 from omniroute.tools.toolbox import Toolbox
 from omniroute.web.api import combos as combos_api
+from omniroute.web.api import feeds as feeds_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
 from omniroute.web.api import providers as providers_api
+from omniroute.web.api import spend as spend_api
 from omniroute.web.api import system as system_api
 from omniroute.web.api.sockets import Sockets
 from omniroute.web.api.transports import Transports
@@ -71,14 +90,16 @@ _SUBJECTS = (
     keys_subject,
     sessions_subject,
     roster,
-    combos_subject,
+    feeds_subject,
+    book,
+    budgets_subject,
     health_subject,
     router_subject,
     attempts,
     audit,
 )
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
-PROJECTIONS = (*usage.PROJECTIONS, *audit.PROJECTIONS)
+PROJECTIONS = (*tables.PROJECTIONS, *audit.PROJECTIONS)
 LAST_WORDS_S = 0.1
 """Between the end of the last call and the closing of sockets, for its reply to go out."""
 
@@ -111,27 +132,39 @@ class Running:
 async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.TASK_STATUS_IGNORED) -> None:
     folder, clock = options.folder, options.clock
     owner_token = folder.ensure_owner_token()
-    drain, presence, http, stopping = Drain(), Presence(), HttpClient(), trio.Event()
+    drain, presence, http, stopping = Drain(), Presence(), HttpClient(options.environ), trio.Event()
     with closing(SqliteStore(folder.store)) as store:
         vault = Vault(folder.secret_key, store)
         log = EventLog(store, CODEC, PROJECTIONS, clock)
-        settings = Settings(log)
-        providers = Providers(log, vault, options.bound.getsockname()[1])
-        combos = Combos(log, clock, providers)
-        health = Health(log, clock)
-        keys, sessions, ccr = Keys(log, clock), Sessions(log, clock), CcrStore(clock)
-        actors = (settings, keys, providers, combos, health, sessions, ccr)
-
-        catalog = ModelCatalog(ModelLists(providers, http))
-        router, targets = Router(log, clock, combos, providers, health, catalog), Targets(catalog)
-        usage_book = UsageBook(log, clock)
-        limiter = RateLimiter(usage_book, clock)
-        gateway = Gateway(
-            log, clock, router, providers, health, targets, PriceList(catalog), limiter, http, vault, drain
+        settings, keys = Settings(log), Keys(log, clock)
+        providers, feeds = Providers(log, vault, options.bound.getsockname()[1]), Feeds(log, clock, http)
+        combos, health, budgets = (
+            Combos(log, clock, providers),
+            Health(log, settings, clock),
+            Budgets(log, settings, clock),
         )
-        explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain)
-        collaborators = (combos, providers, gateway, explainer, vitals, usage_book, ccr)
-        toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain)
+        sessions, ccr = Sessions(log, clock), CcrStore(clock)
+        actors = (settings, keys, providers, feeds, combos, health, budgets, sessions, ccr)
+
+        catalog = ModelCatalog(ModelLists(providers, http), feeds)
+        gauges, targets, usage = Gauges(catalog, PriceList(catalog)), Targets(catalog), UsageBook(log)
+        router, ledger, cache = (
+            Router(clock, combos, providers, health, gauges),
+            Ledger(log, usage),
+            ResponseCache(settings, clock),
+        )
+        services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
+        gateway = Gateway(services, router, RateLimiter(usage, clock), cache, vault)
+
+        explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain, clock)
+        reports, offers = Reports(usage, budgets, ledger, keys, settings, clock), Offers(router, clock)
+        pools, checkup = (
+            Pools(providers, health, gauges, http, clock),
+            Checkup(log, combos, providers, keys, health, budgets, clock),
+        )
+        lists = PriceSync(feeds, catalog, providers, settings), Radar(feeds, settings), ProxyPool(feeds, settings)
+        for_tools = (gateway, ledger, cache, explainer, vitals, reports, offers, pools, checkup, Advisor(router, clock))
+        toolbox = Toolbox(ALL_TOOLS, (*actors, *lists, *for_tools), log, vault, drain)
 
         server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
         audit_book = AuditBook(log, clock)
@@ -147,13 +180,17 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                     board, McpStatus(board, toolbox, audit_book, folder.heartbeat, clock), toolbox, audit_book
                 ),
                 Transports(guard, server, board, presence, timeouts).routes(),
-                providers_api.routes(providers, health),
+                providers_api.routes(providers, health, pools),
+                spend_api.routes(
+                    reports, budgets, keys, explainer, Replayer(log, usage, router, combos, health, clock), clock
+                ),
+                feeds_api.routes(*lists),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
         )
         counter = TokenCounter(router, providers, targets, http)
-        v1 = V1(guard, gateway, Offers(combos, providers, catalog), counter, settings, drain, presence)
+        v1 = V1(guard, gateway, offers, counter, settings, drain, presence)
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
@@ -161,6 +198,8 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
             await providers.adopt_environment(options.environ)
             await board.follow_settings()
             await audit_book.close_interrupted()
+            await ledger.close_interrupted()
+            await router.recall(usage)
             async with supervised([Child("web", listener.run)]):
                 task_status.started(Running(stopping.set, drain.cut, providers, combos, vault))
                 await _wait_for_stop(stopping, presence if options.on_demand else None)

@@ -5,20 +5,28 @@ from collections.abc import Iterable
 from attrs import evolve, frozen
 
 from omniroute.access.scopes import CONNECT, MANAGEMENT, Rank, covers
+from omniroute.base.periods import Span
 
 
 @frozen
 class Reach:
-    """The models and combos that a key is limited to. A combo grants its members only through itself."""
+    """What a key is limited to. A combo grants its members only through itself."""
 
     models: tuple[str, ...] = ()
     combos: tuple[str, ...] = ()
+    connections: tuple[str, ...] = ()
+    """The provider keys that its requests may use."""
+
+    def has_connection(self, provider: str, key: str) -> bool:
+        return not self.connections or covers(self.connections, f"{provider}:{key}") or provider in self.connections
 
     def has_model(self, provider: str, model: str) -> bool:
+        if not (self.models or self.combos):
+            return True
         return covers(self.models, f"{provider}/{model}") or covers(self.models, model) or provider in self.models
 
     def has_combo(self, name: str) -> bool:
-        return covers(self.combos, name)
+        return not (self.models or self.combos) or covers(self.combos, name)
 
 
 @frozen
@@ -35,6 +43,8 @@ class Caller:
     """How far the management routes are open to it."""
     reach: Reach | None = None
     rate_limits: tuple[RateLimit, ...] = ()
+    budgets: tuple[tuple[Span, int], ...] = ()
+    """In billionths of a dollar."""
     expires_ms: int | None = None
     ceilings: tuple[tuple[str, ...], ...] = ()
     """Lists of scopes to which the client has chosen to hold itself."""
@@ -54,7 +64,7 @@ class Caller:
 
     @property
     def is_limited(self) -> bool:
-        return bool(self.reach or self.rate_limits)
+        return bool(self.reach or self.rate_limits or self.budgets)
 
     def missing(self, needed: Iterable[str]) -> list[str]:
         return [scope for scope in needed if not all(covers(each, scope) for each in (self.scopes, *self.ceilings))]

@@ -16,6 +16,8 @@ from omniroute.base.clock import Clock, epoch_ms, iso, iso_or_none, new_id
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.folder import OWN_KEY_PREFIXES
 from omniroute.base.keeper import Keeper, without
+from omniroute.base.money import MAX_BUDGET_USD, to_nano_usd, to_usd
+from omniroute.base.periods import SPANS, Span
 
 MAX_KEYS = 10_000
 HOW_TO_GET_A_KEY = (
@@ -24,6 +26,7 @@ HOW_TO_GET_A_KEY = (
 )
 
 _Text = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*\Z")]
+_Usd = Annotated[float, Meta(ge=0, le=MAX_BUDGET_USD)]
 _Names = Annotated[list[_Text], Meta(max_length=1000)]
 
 
@@ -92,6 +95,11 @@ class KeySpec(Struct, rename="camel", forbid_unknown_fields=True):
     expires_at: datetime | UnsetType | None = UNSET
     allowed_models: _Names | UnsetType = UNSET
     allowed_combos: _Names | UnsetType = UNSET
+    allowed_connections: _Names | UnsetType = UNSET
+    daily_usage_limit_usd: _Usd | UnsetType | None = UNSET
+    weekly_usage_limit_usd: _Usd | UnsetType | None = UNSET
+    monthly_usage_limit_usd: _Usd | UnsetType | None = UNSET
+    usage_limit_enabled: bool | UnsetType = UNSET
     rate_limits: Annotated[list[_RateSpec], Meta(max_length=8)] | UnsetType | None = UNSET
     is_active: bool | UnsetType = UNSET
     is_banned: bool | UnsetType = UNSET
@@ -176,12 +184,22 @@ def _changed(key: Key, spec: KeySpec, now_ms: int) -> Key:
     reach = Reach(
         old.models if spec.allowed_models is UNSET else tuple(map(str.strip, spec.allowed_models)),
         old.combos if spec.allowed_combos is UNSET else tuple(map(str.strip, spec.allowed_combos)),
+        old.connections if spec.allowed_connections is UNSET else tuple(map(str.strip, spec.allowed_connections)),
     )
+    caller = evolve(caller, budgets=_budgets(dict(caller.budgets), spec))
     active = key.active if spec.is_active is UNSET else spec.is_active
     if spec.is_banned is not UNSET:
         active = not spec.is_banned and spec.is_active is not False
     name = key.name if spec.name is UNSET else spec.name.strip()
     return evolve(key, name=name, active=active, caller=evolve(caller, reach=None if reach == Reach() else reach))
+
+
+def _budgets(limits: dict[Span, int], spec: KeySpec) -> tuple[tuple[Span, int], ...]:
+    """0 lifts a limit, as `null` does."""
+    for span in SPANS:
+        if (usd := getattr(spec, f"{span}_usage_limit_usd")) is not UNSET:
+            limits[span] = max(1, to_nano_usd(usd)) if usd else 0
+    return tuple((span, limit) for span, limit in limits.items() if limit and spec.usage_limit_enabled is not False)
 
 
 def _check_within(minted: Caller, by: Caller) -> None:
@@ -217,6 +235,9 @@ def describe_key(key: Key) -> dict[str, Any]:
         "allowedModels": reach.models,
         "allowedCombos": reach.combos,
         "rateLimits": [{"limit": each.requests, "window": each.window_s} for each in caller.rate_limits],
+        "allowedConnections": reach.connections,
+        "usageLimitEnabled": bool(caller.budgets),
+        **{f"{span}UsageLimitUsd": to_usd(dict(caller.budgets).get(span)) for span in SPANS},
         "noLog": True,
         "machineId": None,
     }

@@ -1,5 +1,6 @@
 """Secrets: encrypted beside the log, never in it, and scrubbed from any text that leaves."""
 
+import hashlib
 import hmac
 import secrets
 from pathlib import Path
@@ -57,3 +58,7 @@ class Vault:
     def keyed_hash(self, content: bytes) -> str:
         """Lets equal content be recognised, but not guessed by someone who has only the log."""
         return hmac.digest(self._hash_key, content, "sha256").hex()
+
+    def tag(self, content: bytes) -> int:
+        """A short keyed hash, for where a rare collision does no harm."""
+        return int.from_bytes(hashlib.blake2s(content, key=self._hash_key, digest_size=6).digest())

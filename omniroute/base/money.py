@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 NANO_PER_USD = 10**9
+MAX_BUDGET_USD = 10**9
 
 
 def to_nano_usd(usd: float | Decimal) -> int:
@@ -11,3 +12,7 @@ def to_nano_usd(usd: float | Decimal) -> int:
 
 def to_usd(nano_usd: int | None) -> float | None:
     return None if nano_usd is None else nano_usd / NANO_PER_USD
+
+
+def dollars(nano_usd: int) -> str:
+    return f"${(Decimal(nano_usd) / NANO_PER_USD).normalize():f}"

@@ -25,6 +25,7 @@ _KEPT_FOR_A_RELAY = (
     "TEMP",
     "SYSTEMROOT",
     "SSL_CERT_",
+    "NODE_EXTRA_CA_CERTS",
     "PYTHON",
     "LD_",
 )

@@ -1,12 +1,56 @@
 """`omniroute combos`."""
 
+import json
+from functools import reduce
 from typing import Any
 
 import click
 
-from omniroute.cli.output import ask_daemon, camel_case, json_option, report, segment, split_commas, table
+from omniroute.cli.output import NUMBER, ask_daemon, camel_case, json_option, report, segment, split_commas, table
 
-_strategy_option = click.option("--strategy", help="How members are ordered. Default: priority, the order given.")
+
+def policy_options(command: Any) -> Any:
+    for option in (
+        click.option(
+            "--config", multiple=True, metavar="NAME=VALUE", callback=_config, help="An option; null unsets it."
+        ),
+        click.option(
+            "--weights", multiple=True, metavar="A,B", callback=split_commas, help="From 0 to 100, one a member."
+        ),
+        click.option(
+            "--strategy", help="How members are ordered, such as priority, round-robin, cost-optimized or auto."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def policy_fields(options: dict[str, Any]) -> dict[str, Any]:
+    fields = camel_case(options)
+    if weights := fields.pop("weights", None):
+        if len(weights) != len(fields.get("models", ())):
+            raise click.BadParameter("needs the members too, and one number for each", param_hint="--weights")
+        pairs = zip(fields["models"], weights, strict=True)
+        fields["models"] = [{"model": model, "weight": NUMBER.convert(weight, None, None)} for model, weight in pairs]
+    return fields
+
+
+def _config(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
+    """`auto.modePack=ship-fast` names an option in a group. A value is JSON if it can be."""
+    config: dict[str, Any] = {}
+    for assignment in values:
+        path, equals, text = assignment.partition("=")
+        *groups, name = path.split(".")
+        holder = reduce(
+            lambda outer, group: outer.setdefault(group, {}) if isinstance(outer, dict) else None, groups, config
+        )
+        if not equals or not isinstance(holder, dict):
+            raise click.BadParameter("must be like maxRetries=2")
+        try:
+            holder[name] = json.loads(text)
+        except ValueError:
+            holder[name] = text.split(",") if name == "matches" else text
+    return config or None
 
 
 @click.group()
@@ -17,32 +61,32 @@ def combos() -> None:
 @combos.command()
 @click.argument("name")
 @click.argument("models", metavar="PROVIDER/MODEL...", nargs=-1, required=True, callback=split_commas)
-@_strategy_option
+@policy_options
 @click.option("--description")
 @json_option
 def create(as_json: bool, **options: Any) -> None:
-    """Create a combo. A member may also be another combo's name."""
-    report(ask_daemon("POST", "/api/combos", camel_case(options)), as_json, lambda combo: _show([combo]))
+    """Create a combo. A member may also be another combo's name, or PROVIDER:KEY/MODEL for one key alone."""
+    report(ask_daemon("POST", "/api/combos", policy_fields(options)), as_json, _show_one)
 
 
 @combos.command()
-@click.argument("name")
+@click.argument("combo", metavar="NAME")
 @click.argument("models", metavar="[PROVIDER/MODEL]...", nargs=-1, callback=split_commas)
-@_strategy_option
+@policy_options
+@click.option("--rename", "name", metavar="NAME")
 @click.option("--description")
 @click.option("--on/--off", "is_active", default=None, help="Switch it on or off.")
 @json_option
-def edit(name: str, as_json: bool, **options: Any) -> None:
+def edit(combo: str, as_json: bool, **options: Any) -> None:
     """Change a combo. Members, if any are given, replace the old ones."""
-    changes = camel_case(options)
-    report(ask_daemon("PATCH", f"/api/combos/{segment(name)}", changes), as_json, lambda combo: _show([combo]))
+    report(ask_daemon("PATCH", f"/api/combos/{segment(combo)}", policy_fields(options)), as_json, _show_one)
 
 
 @combos.command("list")
 @json_option
 def list_combos(as_json: bool) -> None:
     """List the combos."""
-    report(ask_daemon("GET", "/api/combos")["combos"], as_json, _show)
+    report(ask_daemon("GET", "/api/combos")["combos"], as_json, show_combos)
 
 
 @combos.command()
@@ -53,17 +97,32 @@ def remove(name: str) -> None:
     click.echo(f"Removed {name}.")
 
 
-def _show(records: list[dict[str, Any]]) -> None:
+def _show_one(combo: dict[str, Any]) -> None:
+    show_combos([combo])
+
+
+def _member(step: dict[str, Any]) -> str:
+    name = step.get("model") or f"combo/{step['comboName']}"
+    name = f"{step['connectionId']}/{name.partition('/')[2]}" if "connectionId" in step else name
+    return name + (f" ({step['weight']:g})" if step["weight"] else "")
+
+
+def show_combos(records: list[dict[str, Any]]) -> None:
     rows = [
         (
             combo["name"],
             "on" if combo["isActive"] else "off",
             combo["strategy"],
-            ", ".join(step.get("model") or f"combo/{step['comboName']}" for step in combo["models"]),
+            ", ".join(map(_member, combo["models"])),
+            " ".join(f"{name}={json.dumps(value)}" for name, value in combo["config"].items()) or None,
         )
         for combo in records
     ]
-    table(("name", "state", "strategy", "members"), rows, if_empty="No combos yet. See `omniroute combos create`.")
+    table(
+        ("name", "state", "strategy", "members", "config"),
+        rows,
+        if_empty="No combos yet. See `omniroute combos create`.",
+    )
     for combo in records:
         if "warning" in combo:
             click.echo(f"Warning for {combo['name']}: {combo['warning']}", err=True)

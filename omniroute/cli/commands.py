@@ -10,10 +10,10 @@ import click
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
-from omniroute.cli import combos, connect, keys, log, mcp, providers, requests, settings
+from omniroute.cli import combos, connect, feeds, keys, log, mcp, models, providers, requests, settings, spend
 from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
-from omniroute.cli.output import json_option, print_json, printable, table
+from omniroute.cli.output import json_option, print_json, printable
 
 NOT_RUNNING = 3
 DEV_PORT = 20130
@@ -103,10 +103,7 @@ def status(as_json: bool) -> None:
     click.echo(f"pid {found['pid']}, started by a {found['startedBy']}, up {found['uptime']} s")
     for fault in found.get("degraded", ()):
         click.echo(fault["error"])
-    rows = [(each["provider"], each["state"], each["failureCount"]) for each in found["circuitBreakers"]]
-    table(("provider", "breaker", "failures"), rows, if_empty="No providers yet. See `omniroute providers add`.")
-    for rest in found["rateLimits"]:
-        click.echo(f"{rest['model']} rests until {rest['until']}")
+    requests.show_health(found)
 
 
 @omniroute.command()
@@ -143,6 +140,6 @@ def token() -> None:
     click.echo(folder.read_owner_token())
 
 
-_GROUPS = (providers.providers, providers.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
-for _command in (*_GROUPS, connect.connect, *requests.COMMANDS):
+_GROUPS = (providers.providers, models.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
+for _command in (*_GROUPS, connect.connect, *requests.COMMANDS, *spend.COMMANDS, *feeds.COMMANDS):
     omniroute.add_command(_command)

@@ -7,16 +7,19 @@ from typing import Any
 import click
 
 from omniroute.access.scopes import RANKS, ROUTE_SCOPES, TOOL_SCOPES
+from omniroute.base.clock import seconds_in
+from omniroute.base.periods import SPANS
 from omniroute.cli.output import (
+    AMOUNT,
     ask_daemon,
     camel_case,
     json_option,
     print_json,
     report,
-    seconds_in,
     segment,
     split_commas,
     table,
+    usd,
 )
 
 
@@ -46,6 +49,11 @@ def _key_options(command: Any) -> Any:
     for option in (
         json_option,
         click.option("--rate", "rate_limits", multiple=True, callback=_rates, help="Model requests, as in 60/min."),
+        *(
+            click.option(f"--{span}-usd", f"{span}_usage_limit_usd", type=AMOUNT, help="A hard budget, or none.")
+            for span in reversed(SPANS)
+        ),
+        click.option("--connections", "allowed_connections", **listed, help="Limit it to these provider keys."),
         click.option("--combos", "allowed_combos", **listed, help="Limit it to these combos."),
         click.option("--models", "allowed_models", **listed, help="Limit it to these models; PROVIDER/* works."),
         click.option("--expires", "expires_at", callback=_expiry, help="Such as 30d, 2030-01-31 or never."),
@@ -57,7 +65,9 @@ def _key_options(command: Any) -> Any:
 
 def _fields(options: dict[str, Any]) -> dict[str, Any]:
     fields = camel_case(options)
-    return {**fields, "expiresAt": None} if fields.get("expiresAt") == "never" else fields
+    if any(fields.get(f"{span}UsageLimitUsd") == 0 for span in SPANS):  # The API takes 0 for no limit.
+        raise click.UsageError("A key's budget must be above 0, or `none`. To allow only free models, use --models.")
+    return {name: None if name != "name" and value in ("never", "none") else value for name, value in fields.items()}
 
 
 @click.group()
@@ -128,4 +138,6 @@ def _show(records: list[dict[str, Any]]) -> None:
 
 def _limits(key: dict[str, Any]) -> str | None:
     rates = [f"{each['limit']}/{each['window']}s" for each in key["rateLimits"]]
-    return ", ".join([*key["allowedModels"], *(f"combo/{name}" for name in key["allowedCombos"]), *rates]) or None
+    budgets = [f"{usd(amount)} {span}" for span in SPANS if (amount := key[f"{span}UsageLimitUsd"])]
+    combos = [f"combo/{name}" for name in key["allowedCombos"]]
+    return ", ".join([*key["allowedModels"], *combos, *key["allowedConnections"], *rates, *budgets]) or None

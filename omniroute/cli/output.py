@@ -1,9 +1,11 @@
 """What commands share: the connection, `--json`, and tables in which text stays text."""
 
+import csv
 import json
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -25,7 +27,16 @@ class _Number(click.types.FloatParamType):
         return number
 
 
+class _Amount(_Number):
+    name = "usd"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return "none" if str(value).lower() == "none" else super().convert(str(value).removeprefix("$"), param, ctx)
+
+
 NUMBER = _Number()
+AMOUNT = _Amount()
+"""Dollars, or `none`."""
 
 
 def ask_daemon(method: str, path: str, body: object = None) -> Any:
@@ -37,15 +48,6 @@ def segment(name: str) -> str:
     if not name.strip("/"):
         raise click.UsageError("A name may not be empty.")
     return quote(name, safe="", errors="replace")
-
-
-def seconds_in(span: str) -> int | None:
-    """Reads `30d`, `12 hours` or `min`."""
-    found = re.fullmatch(r"([0-9]{1,9})? ?([a-z]+)", span.strip().lower())
-    units = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
-    return next(
-        (int(found[1] or 1) * size for name, size in units.items() if found and name.startswith(found[2])), None
-    )
 
 
 def printable(text: str) -> str:
@@ -62,7 +64,7 @@ def report(value: Any, as_json: bool, show: Callable[[Any], None]) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
-    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    cells = [[printable(_cell(cell)) for cell in row] for row in rows]
     if not cells:
         click.echo(if_empty)
         return
@@ -70,6 +72,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty:
     for number, row in enumerate([list(headers), *cells]):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         click.secho(line, bold=number == 0)
+
+
+def _cell(value: object) -> str:
+    return "-" if value in (None, []) else ", ".join(map(_cell, value)) if isinstance(value, list) else str(value)
 
 
 def usd(amount: float | None) -> str:
@@ -88,6 +94,25 @@ def camel_case(options: dict[str, Any]) -> dict[str, Any]:
 def list_records(records: list[dict[str, Any]], fields_by_header: dict[str, str], if_empty: str, as_json: bool) -> None:
     rows = ([record[field] for field in fields_by_header.values()] for record in records)
     report(records, as_json, lambda _: table(list(fields_by_header), rows, if_empty=if_empty))
+
+
+def print_csv(records: list[dict[str, Any]], columns: Sequence[str]) -> None:
+    """A spreadsheet would run text that begins like a formula, so that gets an apostrophe."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, float):
+            return f"{Decimal(str(value)):f}"
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    rows = ([cell(record[column]) for column in columns] for record in records)
+    csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *rows])
+
+
+def secret_from(variable: str | None, option: str) -> str | None:
+    if variable is not None and not os.environ.get(variable, "").strip():
+        # The value is not repeated: people put the secret itself here by mistake.
+        raise click.BadParameter("names a variable that is not set, or is empty", param_hint=option)
+    return variable and os.environ[variable]
 
 
 def split_commas(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:

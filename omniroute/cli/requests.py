@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from omniroute.cli.client import Daemon, DaemonError, find_or_start
+from omniroute.cli.combos import show_combos
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import ask_daemon, json_option, print_json, printable, report, segment, table, usd
 
@@ -55,10 +56,30 @@ def first_combo(daemon: Daemon) -> str | None:
 
 @click.command()
 @click.argument("request_id", default="latest", metavar="[REQUEST_ID]")
+@click.option("--at", metavar="TIME", help="Show the combos and breakers as they were then: 2h, 14:30 or a date.")
 @json_option
-def explain(request_id: str, as_json: bool) -> None:
+def explain(request_id: str, at: str | None, as_json: bool) -> None:
     """Show why a request went where it did. Default: the latest request."""
-    report(ask_daemon("GET", f"/api/requests/{segment(request_id)}"), as_json, _show_explanation)
+    if at is None:
+        report(ask_daemon("GET", f"/api/requests/{segment(request_id)}"), as_json, _show_explanation)
+    elif request_id == "latest":
+        report(ask_daemon("GET", f"/api/history?at={segment(at)}"), as_json, _show_past)
+    else:
+        raise click.UsageError("Give a REQUEST_ID or --at, not both.")
+
+
+def _show_past(found: dict[str, Any]) -> None:
+    click.echo(f"At {found['at']}:\n")
+    show_combos(found["combos"])
+    click.echo()
+    show_health(found)
+
+
+def show_health(found: dict[str, Any]) -> None:
+    rows = [(each["provider"], each["state"], each["failureCount"]) for each in found["circuitBreakers"]]
+    table(("provider", "breaker", "failures"), rows, if_empty="No providers yet. See `omniroute providers add`.")
+    for rest in found["rateLimits"]:
+        click.echo(f"{printable(rest['model'])} rests on {rest['connectionId']} until {rest['until']}")
 
 
 def _show_explanation(found: dict[str, Any]) -> None:
@@ -67,8 +88,14 @@ def _show_explanation(found: dict[str, Any]) -> None:
     click.echo(
         f"{found['requestId']} at {found['at']} asked for {combo or found['requestedModel']}: {found['status']}\n"
     )
-    candidates = [(_target(each), each["verdict"], each["reason"]) for each in found["candidates"]]
-    table(("candidate", "verdict", "why"), candidates)
+    scored = any(each["score"] is not None for each in found["candidates"])
+    candidates = [
+        (_target(each), *[each["score"]] * scored, each["verdict"], each["reason"]) for each in found["candidates"]
+    ]
+    table(("candidate", *["score"] * scored, "verdict", "why"), candidates)
+    if decision["factors"]:
+        click.echo()
+        table(("factor", "value", "weight", "contribution"), map(list, map(dict.values, decision["factors"])))
     click.echo()
     attempts = [
         (
@@ -86,6 +113,8 @@ def _show_explanation(found: dict[str, Any]) -> None:
         if each["dropped"]:
             click.echo(f"Not sent to {_target(each)}: {', '.join(each['dropped'])}")
     click.echo(f"\nCost: {usd(decision['costActual'])}" + " (estimated)" * decision["costEstimated"])
+    if decision["costUnconfirmed"]:
+        click.echo(f"Unconfirmed: up to {usd(decision['costUnconfirmed'])}, reserved when the daemon died.")
     same = (
         "the same route"
         if found["replay"]["matches"]
@@ -95,7 +124,8 @@ def _show_explanation(found: dict[str, Any]) -> None:
 
 
 def _target(row: dict[str, Any]) -> str:
-    return f"{row['provider']}/{row['model']}"
+    key = "" if row["key"] in ("", "default") else f":{row['key']}"
+    return f"{row['provider']}{key}/{row['model']}"
 
 
 @click.command()

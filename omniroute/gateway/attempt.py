@@ -2,15 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import trio
 from attrs import evolve
 
 from omniroute.base.clock import Clock
-from omniroute.providers.http import Disconnected, HttpClient, HttpReply, Unreachable
-from omniroute.providers.roster import ModelFacts, Provider
+from omniroute.base.errors import Refusal
+from omniroute.providers.http import Disconnected, HttpClient, HttpReply
+from omniroute.providers.roster import Provider, Timeouts
+from omniroute.providers.tunnel import Unreachable
 from omniroute.routing.health import Verdict
-from omniroute.spend.attempts import Outcome
+from omniroute.routing.plan import Candidate
+from omniroute.spend.attempts import FAILURES, Outcome
 from omniroute.wire.formats import Outgoing, prepare, relay_for, tidied
 from omniroute.wire.inbound import Inbound
 from omniroute.wire.provider_errors import ProviderError, read_error_body, retry_after_ms
@@ -30,13 +34,27 @@ ERROR_BODY_S = 2
 MAX_ERROR_BYTES = 64 << 10
 
 
+class Line(NamedTuple):
+    """How a target is reached."""
+
+    headers: Mapping[str, str]
+    proxy: str | None
+    timeouts: Timeouts
+
+
 class Attempt:
     """Its fields are true at every moment, so one that is cancelled can be settled like any other."""
 
-    def __init__(self, request: Inbound, provider: Provider, target: Target, declared: ModelFacts) -> None:
+    def __init__(self, request: Inbound, candidate: Candidate, provider: Provider, target: Target) -> None:
+        self.request = request
+        self.candidate = candidate
         self.provider = provider
         self.target = target
-        self.declared = declared
+        self.headers: Mapping[str, str] = {}
+        self.recording: list[bytes] | None = None
+        """Set it to a list, and that gets the provider's bytes."""
+        self.refusal: Refusal | None = None
+        """For the caller, if it was we who stopped the call."""
         self.outcome: Outcome | None = None
         self.status: int | None = None
         self.error = ProviderError("")
@@ -47,12 +65,13 @@ class Attempt:
         """The last bytes for the caller, held until the attempt is settled."""
         self.reply = Reply()
         self.dropped: list[str] = []
-        """What the target was not sent, or if it is unfit, what it cannot take."""
-        self._request = request
+        """What the target was not sent, or if it was not called, what stood in the way."""
         self._request_sent = False
         self._outgoing: Outgoing | None = None
+
+    def prepare(self) -> None:
         try:
-            self._outgoing = prepare(request, target)
+            self._outgoing = prepare(self.request, self.target)
             self.dropped = self._outgoing.draft.dropped
         except Unfit as unfit:
             self.outcome, self.dropped = "unfit", [unfit.what]
@@ -62,25 +81,26 @@ class Attempt:
         self,
         request_id: str,
         http: HttpClient,
-        headers: Mapping[str, str],
+        line: Line,
         clock: Clock,
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        own, shared, outgoing = self.declared.timeouts, self.provider.timeouts, self._outgoing
+        own, shared, outgoing = line.timeouts, self.provider.timeouts, self._outgoing
         assert outgoing is not None
-        relay = relay_for(self._request, self.target, outgoing.draft.aliases, request_id, clock())
+        relay = relay_for(self.request, self.target, outgoing.draft.aliases, request_id, clock())
         self.reply = relay.reader.reply
         try:
             with trio.move_on_after(own.first_output_s or shared.first_output_s or FIRST_OUTPUT_S) as silence:
                 async with http.request(
                     "POST",
                     self.provider.url(outgoing.path),
-                    {"content-type": "application/json", **headers, **outgoing.headers},
+                    {"content-type": "application/json", **line.headers, **outgoing.headers},
                     outgoing.body,
                     connect_timeout_s=own.connect_s or shared.connect_s or CONNECT_S,
+                    proxy=line.proxy,
                     on_sending=self._note_sending,
                 ) as reply:
-                    self.status = reply.status
+                    self.status, self.headers = reply.status, reply.headers
                     if reply.status >= 300:
                         await self._read_error(reply, clock())
                         return
@@ -101,6 +121,15 @@ class Attempt:
             self.outcome, self.error = bad.fault, ProviderError(bad.message, bad.code)
             self.status = bad.status or self.status
 
+    def reuse(self, body: bytes, usage: tuple[Usage, bool], request_id: str, now_ms: int) -> None:
+        """Answers with what the target once sent for the same request, in the mode that is asked for now."""
+        outgoing = prepare(self.request, self.target)
+        relay = relay_for(self.request, self.target, outgoing.draft.aliases, request_id, now_ms)
+        ready = relay.feed(body)
+        relay.complete()
+        self.ending = ready + relay.finish(usage[0], estimated=usage[1])
+        self.outcome, self.reply = "reused", relay.reader.reply
+
     async def _relay_reply(
         self,
         relay: ReplyRelay,
@@ -112,6 +141,8 @@ class Attempt:
         reader, said = relay.reader, self.reply
         try:
             while chunk := await reply.read():
+                if self.recording is not None:
+                    self.recording.append(chunk)
                 ready = relay.feed(chunk)
                 if said.output_chars and self.first_output_at is None:
                     self.first_output_at = trio.current_time()
@@ -141,34 +172,37 @@ class Attempt:
     def _note_sending(self) -> None:
         self._request_sent = True
 
-    def retry(self) -> "Attempt | None":
-        """The same call without what the provider objected to, if it said what that was."""
+    def remedied(self) -> Target | None:
+        """The target to try again with, if the provider's objection can be met."""
         if self._outgoing is None or self.status not in (400, 404, 422) or self.output_sent:
             return None
         target = remedy(self.error.message, self.target, self._outgoing.draft)
         if target is None and self.status != 404 and not is_overflow(self.error.message):
-            target = tidied(self._request, self.target)
-        again = target and Attempt(self._request, self.provider, target, self.declared)
-        return again if again and again._outgoing and again._outgoing.body != self._outgoing.body else None
+            target = tidied(self.request, self.target)
+        with suppress(Unfit):
+            return target if target and prepare(self.request, target).body != self._outgoing.body else None
+        return None
 
     def usage(self) -> tuple[Usage, bool]:
         """What to charge, and whether that is an estimate."""
+        if not self._request_sent:
+            return Usage(), False
         reply, guessed_output = self.reply, -(-self.reply.output_chars // BYTES_PER_TOKEN)
         if reply.usage is not None:
             if reply.stop is None and guessed_output > reply.usage.output:  # It was counted only at the start.
                 return evolve(reply.usage, output=guessed_output), True
             return reply.usage, False
         refused = self.outcome in ("http_error", "error_in_reply", "invalid_reply")
-        if not self._request_sent or (refused and not reply.output_chars):
+        if refused and not reply.output_chars:
             return Usage(), False
-        return Usage(self._request.estimate_prompt_tokens(), guessed_output), True
+        return Usage(self.request.estimate_prompt_tokens(), guessed_output), True
 
     def verdict(self) -> Verdict | None:
         """What the attempt says about the target's health. Being cancelled says nothing."""
-        if self.outcome in ("unfit", "deadline", "caller_left", "daemon_stopped", "internal_error"):
-            return None
-        if self.outcome == "answered":
-            return "answered"
+        if self.outcome not in FAILURES:
+            return "answered" if self.outcome == "answered" else None
+        if self.status in (401, 402) or (self.status == 403 and len(self.provider.keys) > 1):
+            return "key_refused"  # A 403 is as often about the request, so a sole key does not rest for one.
         if self.status == 429:
             return "rate_limited"
         return "refused" if self.status and 400 <= self.status < 500 and self.status != 408 else "failed"

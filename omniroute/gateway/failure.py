@@ -5,18 +5,21 @@ from math import ceil
 
 from omniroute.base.errors import Refusal
 from omniroute.gateway.attempt import Attempt
-from omniroute.routing.decision import Facts, Route
+from omniroute.routing.contest import Facts
+from omniroute.routing.decision import Route
 from omniroute.routing.health import HealthBoard
-from omniroute.routing.wording import attempt_cause, skip_reason
-from omniroute.spend.attempts import AttemptEnded
+from omniroute.routing.plan import Candidate
+from omniroute.routing.wording import attempt_cause, name_of, skip_reason
+from omniroute.spend.attempts import UNCALLED, AttemptEnded, Outcome
 from omniroute.wire.remedies import is_overflow
 
 MAX_QUOTED_CHARS = 600
-MAX_LISTED_SKIPS = 10
+MAX_LISTED = 30
 _CALLERS_FAULT = (400, 404, 413, 422)
 """Statuses that pass through. A provider's 401, 402 or 403 is about our key for it, not about the caller's."""
 _UNFIT = ("too_long", "no_vision", "no_tools")
-_TIMEOUTS = ("first_output_timeout", "idle_timeout", "deadline")
+_AS_STATUS: dict[str | None, int] = {"resting": 429, "busy": 429, "breaker_open": 503}
+_TIMEOUTS = ("first_output_timeout", "idle_timeout", "deadline", "not_needed")
 
 
 def no_answer(
@@ -34,47 +37,50 @@ def no_answer(
             "model": ended.model,
             "status": ended.status,
             "cause": attempt_cause(ended),
-            "message": scrub(attempt.error.message)[:MAX_QUOTED_CHARS],
+            "message": scrub((attempt.refusal or attempt.error).message)[:MAX_QUOTED_CHARS],
         }
         for attempt, ended in tried
     ]
     causes = [
-        f"{each['provider']}/{each['model']} {each['cause']}" + (f": {each['message']}" if each["message"] else "")
-        for each in attempts
+        f"{name_of(ended)} {each['cause']}" + (f": {each['message']}" if each["message"] else "")
+        for (_, ended), each in zip(tried[:MAX_LISTED], attempts, strict=False)
     ]
-    causes += [f"{each.target} was skipped: {skip_reason(each)}" for each in skipped[:MAX_LISTED_SKIPS]]
-    waits_ms = [each.until_ms - now_ms for each in skipped if each.until_ms]
-    unfit = len(tried) - len(tried := [(attempt, ended) for attempt, ended in tried if ended.outcome != "unfit"])
-    unfit += sum(each.skipped in _UNFIT for each in skipped)
-    overflowed = any(each.skipped == "too_long" for each in skipped)
-    message = "No complete answer: " + "; ".join(causes)
-    statuses = {ended.status for _, ended in tried} | {
-        429 if each.skipped == "resting" else 503 for each in skipped if each.until_ms
+    causes += [f"{name_of(each)} was skipped: {skip_reason(each)}" for each in skipped[:MAX_LISTED]]
+    failed = [attempt for attempt, _ in tried if attempt.outcome not in (*UNCALLED, "answered")]
+    if not failed and (refusals := [attempt.refusal for attempt, _ in tried if attempt.refusal]):
+        own = max(refusals, key=lambda refusal: refusal.status)
+        message = "Stopped by a budget: " + "; ".join(causes)
+        return Refusal(own.status, own.code, message, retry_after_s=own.retry_after_s, details={"attempts": attempts})
+    status, code = _status(failed, skipped, {attempt.outcome for attempt, _ in tried})
+    message = (
+        "No target can take this request: " if status == 400 and not failed else "No complete answer: "
+    ) + "; ".join(causes)
+    if code == "context_length_exceeded" and not failed:
+        message = f"prompt is too long: over {facts.prompt_tokens} tokens by estimate. {message}"
+    rests = [rest for attempt in failed if (rest := health.rests.get(attempt.candidate.seat))]
+    ends_ms = [each.until_ms for each in skipped if each.until_ms] + [rest.until_ms for rest in rests]
+    retry_after_s = max(1, ceil((min(ends_ms) - now_ms) / 1000)) if ends_ms and status in (429, 503) else None
+    return Refusal(status, scrub(code), message, retry_after_s=retry_after_s, details={"attempts": attempts})
+
+
+def _status(failed: list[Attempt], skipped: list[Candidate], outcomes: set[Outcome | None]) -> tuple[int, str]:
+    reasons = {each.skipped for each in skipped}
+    statuses = {attempt.status for attempt in failed} | {
+        _AS_STATUS[each] for each in (*reasons, *outcomes) if each in _AS_STATUS
     }
     if statuses == {429}:
-        status, code = 429, "rate_limit_exceeded"
-        rests = (health.rests.get(f"{ended.provider}/{ended.model}") for _, ended in tried)
-        waits_ms += [rest.until_ms - now_ms for rest in rests if rest]
-    elif unfit and not statuses:
-        status, code = 400, "context_length_exceeded" if overflowed else "unsupported_request"
-        message = "No target can take this request: " + "; ".join(causes)
-        if overflowed:
-            message = f"prompt is too long: over {facts.prompt_tokens} tokens by estimate. {message}"
-    elif not tried:
-        status, code = 503, "no_target_available"
-    elif statuses <= set(_CALLERS_FAULT):
-        status = tried[0][1].status if len(statuses) == 1 and tried[0][1].status else 400
-        code = scrub(tried[0][0].error.code or "provider_refused")
-        if status != 404 and any(is_overflow(attempt.error.message) for attempt, _ in tried):
-            status, code = 400, "context_length_exceeded"
-    elif all(ended.outcome in _TIMEOUTS for _, ended in tried):
-        status, code = 504, "provider_timeout"
-    else:
-        status, code = 502, "provider_error"
-    return Refusal(
-        status,
-        code,
-        message,
-        retry_after_s=max(1, ceil(min(waits_ms) / 1000)) if waits_ms and status in (429, 503) else None,
-        details={"attempts": attempts},
+        return 429, "rate_limit_exceeded"
+    if not statuses and ("unfit" in outcomes or reasons.intersection(_UNFIT)):
+        return 400, "context_length_exceeded" if "too_long" in reasons else "unsupported_request"
+    if not failed:
+        return 503, "no_target_available"
+    if statuses <= set(_CALLERS_FAULT):
+        status = failed[0].status if len(statuses) == 1 and failed[0].status else 400
+        if status != 404 and any(is_overflow(attempt.error.message) for attempt in failed):
+            return 400, "context_length_exceeded"
+        return status, failed[0].error.code or "provider_refused"
+    return (
+        (504, "provider_timeout")
+        if all(attempt.outcome in _TIMEOUTS for attempt in failed)
+        else (502, "provider_error")
     )

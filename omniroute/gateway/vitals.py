@@ -10,13 +10,15 @@ import trio
 
 from eventlog import EventLog
 from omniroute import __version__
+from omniroute.base.clock import Clock
 from omniroute.base.drain import Drain
 from omniroute.providers.registry import Providers
 from omniroute.routing.health import Health
 
 
 class Vitals:
-    def __init__(self, log: EventLog, providers: Providers, health: Health, drain: Drain) -> None:
+    def __init__(self, log: EventLog, providers: Providers, health: Health, drain: Drain, clock: Clock) -> None:
+        self._clock = clock
         self._log = log
         self._providers = providers
         self._health = health
@@ -28,7 +30,8 @@ class Vitals:
         return "stopping" if self._drain.closing else "storage_fault" if self._log.fault else "ok"
 
     def report(self) -> dict[str, Any]:
-        """What is not measured is `None`: Python has no heap figures, and no provider is throttled."""
+        """What is not measured is `None`: Python has no heap figures."""
+        board, now_ms = self._health.state, self._clock()
         report = {
             "status": self.status,
             "uptime": str(round(trio.current_time() - self._started_at)),
@@ -36,9 +39,10 @@ class Vitals:
             "memoryUsage": {"heapUsed": None, "heapTotal": None, "rss": _resident_bytes()},
             "inFlight": self._drain.in_flight,
             "logPosition": self._log.position,
-            "circuitBreakers": [self._health.describe_breaker(each.name) for each in self._providers.state.all()],
+            "circuitBreakers": [board.describe_breaker(each.name, now_ms) for each in self._providers.state.all()],
             "rateLimits": [
-                {**rest, "rpm": None, "currentUsage": None, "isLimited": True} for rest in self._health.describe_rests()
+                {**rest, "rpm": self._health.profile.per_minute, "currentUsage": None, "isLimited": True}
+                for rest in board.describe_rests(now_ms)
             ],
         }
         if self._log.fault:

@@ -1,4 +1,4 @@
-"""What is known of a model: the owner's word first, then its provider's list, our rules and the bundled prices."""
+"""What is known of a model: the owner's word, its provider's list, our rules, then the synced and bundled lists."""
 
 import tomllib
 from fnmatch import fnmatchcase
@@ -11,7 +11,9 @@ import msgspec
 import trio
 from attrs import fields_dict
 
+from omniroute.providers.feeds import Feeds, Held
 from omniroute.providers.listing import ModelLists
+from omniroute.providers.price_file import Listed, PriceTable
 from omniroute.providers.roster import ModelFacts, Provider, Roster
 from omniroute.wire.kinds import Kind
 from omniroute.wire.target import Quirks
@@ -36,24 +38,40 @@ def quirks_of(provider: Provider, kind: Kind, model: str) -> Quirks:
     return _by_rules(provider.preset_name, kind, model)[0]
 
 
+def vendor_of(provider: Provider) -> str:
+    """Its name in the synced price file."""
+    return provider.preset.litellm_name or provider.preset_name or provider.name
+
+
 class ModelCatalog:
-    def __init__(self, lists: ModelLists) -> None:
+    def __init__(self, lists: ModelLists, feeds: Feeds) -> None:
         self.lists = lists
+        self.synced: Held[PriceTable] = Held(feeds, "prices", PriceTable, {})
         self._vendors: dict[str, Any] = {}
         self.bundled = lru_cache(maxsize=CACHED_MODELS)(self._find_bundled)
 
     async def load(self, roster: Roster) -> None:
         """Call it before asking anything. The bundled list takes a while and several megabytes, so only if needed."""
+        await self.synced.load()
         if not self._vendors and roster.uses_price_list:
             data = await trio.to_thread.run_sync(import_module, "genai_prices.data")
             self._vendors = {vendor.id: vendor for vendor in data.providers}
             self.bundled.cache_clear()
 
+    @property
+    def revision(self) -> tuple[int, ...]:
+        """Changes whenever an answer may have, the roster aside."""
+        return self.lists.revision, id(self.synced.content), len(self._vendors)
+
+    def synced_entry(self, provider: Provider, model: str) -> Listed | None:
+        return self.synced.content.get(vendor_of(provider), {}).get(model)
+
     def ability(self, name: str, roster: Roster, provider: Provider, model: str) -> Any:
         """One of `_ABILITIES`, or `None` if nobody says."""
         ruled = _by_rules(provider.preset_name, provider.kind, model)[1]
-        for facts in (roster.facts(provider.name, model), self.lists.facts(provider, model), ruled):
-            if (value := getattr(facts, name)) is not None:
+        synced = self.synced_entry(provider, model)
+        for facts in (roster.facts(provider.name, model), self.lists.facts(provider, model), ruled, synced):
+            if (value := getattr(facts, name, None)) is not None:
                 return value
         if name == "context_tokens":
             return getattr(self.bundled(provider.preset.price_list, model), "context_window", None)

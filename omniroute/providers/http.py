@@ -4,27 +4,24 @@ httpcore2's own parser hands over each HTTP chunk separately, which for a burst 
 as much as all the rest of a request. Here a read returns everything that has arrived.
 """
 
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import cache, lru_cache
+from functools import lru_cache, partial
 
 import httpcore2
 import httptools
 import trio
 
 from omniroute import __version__
+from omniroute.providers.tunnel import Dialler, Unreachable, root_cause
 
 CONNECTIONS_PER_POOL = 8
 """A pool's work per request grows with its size, so a busy host gets more pools instead of a larger one."""
 KEEP_ALIVE_S = 50
 MAX_HEAD_BYTES = 256 << 10
 READ_BYTES = 128 << 10
-
-
-class Unreachable(Exception):
-    """No connection was made, so nothing was sent."""
+_ONLY_CONNECT = "-"
 
 
 class Disconnected(Exception):
@@ -80,7 +77,7 @@ class HttpReply:
             data = await self._stream.read(READ_BYTES)
             self._parser.feed_data(data)
         except httpcore2.ReadError as error:
-            raise Disconnected(_root_cause(error)) from None
+            raise Disconnected(root_cause(error)) from None
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             raise Disconnected("the reply is not HTTP") from None
         if not data:
@@ -103,33 +100,23 @@ class _Connection(httpcore2.AsyncConnectionInterface):
         was_idle, self._idle_since = self._idle_since is not None, None
         try:
             if self._stream is None:
-                self._stream = await self._connect(request.extensions["connect_timeout_s"])
+                self._stream = await request.extensions["connect"](self._origin)
             elif not was_idle or self._stream.get_extra_info("is_readable"):
                 raise httpcore2.ConnectionNotAvailable  # The server hung up while it was idle; the pool takes another.
-            head = b"%b %b HTTP/1.1\r\n" % (request.method, request.url.target)
-            head += b"".join([b"%b: %b\r\n" % header for header in request.headers])
-            request.extensions["on_sending"]()
-            with suppress(httpcore2.WriteError):  # A server may refuse early and hang up: go on to read why.
-                await self._stream.write(b"".join((head, b"\r\n", request.extensions["body"])))
             reply = HttpReply(self._stream)
-            await reply.read_head()
+            if request.method == _ONLY_CONNECT.encode():
+                reply.reusable = True
+            else:
+                head = b"%b %b HTTP/1.1\r\n" % (request.method, request.url.target)
+                head += b"".join([b"%b: %b\r\n" % header for header in request.headers])
+                request.extensions["on_sending"]()
+                with suppress(httpcore2.WriteError):  # A server may refuse early and hang up: go on to read why.
+                    await self._stream.write(b"".join((head, b"\r\n", request.extensions["body"])))
+                await reply.read_head()
         except BaseException:
             await self.aclose()
             raise
         return httpcore2.Response(reply.status, content=_Release(self, reply), extensions={"reply": reply})
-
-    async def _connect(self, timeout_s: float) -> httpcore2.AsyncNetworkStream:
-        host = self._origin.host.decode()
-        try:
-            with trio.fail_after(timeout_s):
-                stream = await httpcore2.TrioBackend().connect_tcp(host, self._origin.port)
-                if self._origin.scheme == b"https":
-                    stream = await stream.start_tls(_tls_context(), server_hostname=host)
-        except trio.TooSlowError:
-            raise Unreachable(f"no connection within {timeout_s:g} s") from None
-        except (httpcore2.ConnectError, UnicodeError) as error:
-            raise Unreachable(_root_cause(error)) from None
-        return stream
 
     def rest(self) -> None:
         self._idle_since = time.time()  # Wall time, which unlike Trio's clock goes on while a laptop sleeps.
@@ -187,8 +174,9 @@ class _Pool(httpcore2.AsyncConnectionPool):
 
 
 class HttpClient:
-    def __init__(self) -> None:
-        self._pools: dict[tuple[bytes, bytes, int | None], list[_Pool]] = {}
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._dialler = Dialler(environ)
+        self._pools: dict[tuple[object, ...], list[_Pool]] = {}
 
     @asynccontextmanager
     async def request(
@@ -199,6 +187,7 @@ class HttpClient:
         body: bytes = b"",
         *,
         connect_timeout_s: float,
+        proxy: str | None = None,
         on_sending: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[HttpReply]:
         """Leaving the block before the reply's end closes the connection. Redirects are not followed."""
@@ -208,9 +197,12 @@ class HttpClient:
         all_headers = {"host": host, "user-agent": f"omniroute/{__version__}", "accept-encoding": "identity", **headers}
         if body:
             all_headers["content-length"] = str(len(body))
-        extensions = {"connect_timeout_s": connect_timeout_s, "on_sending": on_sending, "body": body}
+        connect = partial(self._dialler.connect, proxy=proxy, timeout_s=connect_timeout_s)
+        extensions = {"connect": connect, "on_sending": on_sending, "body": body}
         request = httpcore2.Request(method, target, headers=list(all_headers.items()), extensions=extensions)
-        pool = self._pool_with_room(target)
+        pools = self._pools_for(target, proxy)
+        if (pool := next((pool for pool in pools if pool.busy < CONNECTIONS_PER_POOL), None)) is None:
+            pools.append(pool := _Pool(max_connections=CONNECTIONS_PER_POOL))
         pool.busy += 1
         try:
             response = await pool.handle_async_request(request)
@@ -221,31 +213,46 @@ class HttpClient:
         finally:
             pool.busy -= 1
 
+    def connections(self, url: str, proxy: str | None) -> list[httpcore2.AsyncConnectionInterface]:
+        every = (connection for pool in self._pools_for(_parse(url)[0], proxy) for connection in pool.connections)
+        return [connection for connection in every if not (connection.is_closed() or connection.has_expired())]
+
+    async def warm(self, url: str, proxy: str | None, count: int, *, connect_timeout_s: float) -> None:
+        """Opens connections until there are so many. Nothing is sent on them. Raises `Unreachable`."""
+        wanted = count - sum(not each.is_idle() for each in self.connections(url, proxy))
+        failures: list[Unreachable] = []
+        held, all_held = 0, trio.Event()
+
+        async def hold_one() -> None:
+            nonlocal held
+            try:
+                async with self.request(_ONLY_CONNECT, url, {}, connect_timeout_s=connect_timeout_s, proxy=proxy):
+                    held += 1
+                    await all_held.wait() if held < wanted else all_held.set()
+            except Unreachable as failure:
+                failures.append(failure)
+                all_held.set()
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(wanted):
+                nursery.start_soon(hold_one)
+        if failures:
+            raise failures[0]
+
+    async def close_idle(self, url: str, proxy: str | None) -> None:
+        for connection in self.connections(url, proxy):
+            if connection.is_idle():
+                await connection.aclose()
+
     async def aclose(self) -> None:
         for pools in self._pools.values():
             for pool in pools:
                 await pool.aclose()
 
-    def _pool_with_room(self, target: httpcore2.URL) -> _Pool:
-        pools = self._pools.setdefault((target.scheme, target.host, target.port), [])
-        for pool in pools:
-            if pool.busy < CONNECTIONS_PER_POOL:
-                return pool
-        pools.append(_Pool(max_connections=CONNECTIONS_PER_POOL))
-        return pools[-1]
+    def _pools_for(self, target: httpcore2.URL, proxy: str | None) -> list[_Pool]:
+        return self._pools.setdefault((target.scheme, target.host, target.port, proxy), [])
 
 
 @lru_cache(maxsize=256)
 def _parse(url: str) -> tuple[httpcore2.URL, str]:
     return httpcore2.URL(url), url.split("/")[2]
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return httpcore2.default_ssl_context()
-
-
-def _root_cause(error: BaseException) -> str:
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = inner
-    return str(error) or type(error).__name__

@@ -9,9 +9,10 @@ from attrs import Factory, frozen
 
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
-from omniroute.providers.http import Disconnected, HttpClient, Unreachable
+from omniroute.providers.http import Disconnected, HttpClient
 from omniroute.providers.registry import Providers
 from omniroute.providers.roster import NOTHING_DECLARED, ModelFacts, Provider
+from omniroute.providers.tunnel import Unreachable
 from omniroute.wire.prompt import Json, objects
 
 DEADLINE_S = 3
@@ -43,6 +44,7 @@ class ModelLists:
     def __init__(self, providers: Providers, http: HttpClient) -> None:
         self._providers = providers
         self._http = http
+        self.revision = 0
         self._lists: dict[str, tuple[Provider, Listing]] = {}
 
     def of(self, provider: Provider) -> Listing:
@@ -52,27 +54,31 @@ class ModelLists:
     def facts(self, provider: Provider, model: str) -> ModelFacts:
         return self.of(provider).models.get(model, NOTHING_DECLARED)
 
-    async def targets(self) -> list[str]:
+    async def targets(self, only: str | None = None) -> list[str]:
         """Every known `provider/model`. A provider that does not answer keeps its last list."""
         roster = self._providers.state
-        providers = roster.all()
+        providers = [provider for provider in roster.all() if provider.usable_keys()]
         self._lists = {provider.name: (provider, self.of(provider)) for provider in providers}
+        providers = [provider for provider in providers if only in (None, provider.name)]
         async with trio.open_nursery() as nursery:
             for provider in providers:
                 if self.of(provider).stale_at <= trio.current_time():
                     nursery.start_soon(self._refresh, provider)
+        names = {provider.name for provider in providers}
         listed = {f"{provider.name}/{model}" for provider in providers for model in self.of(provider).models}
-        return sorted(listed | {target for target in roster.models if roster.get(target.partition("/")[0])})
+        return sorted(listed | {target for target in roster.models if target.partition("/")[0] in names})
 
     async def _refresh(self, provider: Provider) -> None:
         listing = Listing(self.of(provider).models, trio.current_time() + RETRY_AFTER_S, failed=True)
-        url, headers = provider.url(_PATHS.get(provider.kind, "/models")), self._providers.headers_for(provider)
+        url, proxy = provider.url(_PATHS.get(provider.kind, "/models")), self._providers.proxy_for(provider)
+        headers = self._providers.headers_for(provider, provider.usable_keys()[0])
         with trio.move_on_after(DEADLINE_S), suppress(Unreachable, Disconnected, Refusal):
-            async with self._http.request("GET", url, headers, connect_timeout_s=DEADLINE_S) as reply:
+            async with self._http.request("GET", url, headers, connect_timeout_s=DEADLINE_S, proxy=proxy) as reply:
                 body = await reply.read_up_to(MAX_LIST_BYTES)
             if reply.status == 200:
                 listing = Listing(await trio.to_thread.run_sync(_read, body), trio.current_time() + FRESH_FOR_S)
         self._lists[provider.name] = provider, listing
+        self.revision += 1
 
 
 _UNASKED = Listing()

@@ -19,6 +19,8 @@ class Preset:
     """Where the vendor's own SDK would send the key in `key_variable` instead."""
     price_list: str | None = None
     """The vendor's id in genai-prices."""
+    litellm_name: str | None = None
+    """Its name in LiteLLM's price file, where that is not the preset's."""
     model_prefixes: tuple[str, ...] = ()
     """Model names that need no `provider/` in front."""
     self_hosted: bool = False

@@ -2,12 +2,11 @@
 
 import logging
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
-from attrs import asdict, evolve
-from msgspec import Meta, Struct
+from attrs import evolve
 
 from eventlog import EventLog, SideWrite
 from omniroute.access.callers import Caller
@@ -15,116 +14,106 @@ from omniroute.access.vault import Vault
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.folder import OWN_KEY_PREFIXES
 from omniroute.base.keeper import Keeper
-from omniroute.base.loopback import is_loopback
-from omniroute.base.money import to_nano_usd, to_usd
+from omniroute.base.money import to_nano_usd
+from omniroute.providers.addresses import as_root, checked_key, checked_proxy, checked_url, kind_at
 from omniroute.providers.presets import PRESETS, preset_for_host, preset_named
 from omniroute.providers.roster import (
+    FIRST_KEY,
     ROSTER,
     EnvironmentSeen,
     ModelDeclared,
     ModelFacts,
     ModelForgotten,
     Provider,
+    ProviderKey,
     ProviderRemoved,
     ProviderSaved,
     Roster,
-    Timeouts,
 )
+from omniroute.providers.specs import ModelSpec, NodeSpec, ProviderChanges, ProviderSpec, name_in_node_id
 from omniroute.wire.kinds import Kind
+from omniroute.wire.prompt import given
 
 logger = logging.getLogger(__name__)
 
 RESERVED_NAMES = ("combo", "auto")
+MAX_KEYS = 100
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_PRINTABLE_ASCII = re.compile(r"[!-~]{1,4096}")
 _MODEL = re.compile(r"[^\x00-\x20\x7f](?:[^\x00-\x1f\x7f]{0,198}[^\x00-\x20\x7f])?")
-_ENDPOINT = re.compile(r"/(chat/completions|responses|messages)$")
 _KEY_HEADERS: dict[Kind, str | None] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
-
-Seconds = Annotated[float, Meta(gt=0, le=3600)]
-Price = Annotated[float, Meta(ge=0, le=100_000)]
-
-
-class _WithTimeouts(Struct, rename="camel", kw_only=True):
-    connect_timeout: Seconds | None = None
-    first_output_timeout: Seconds | None = None
-    idle_timeout: Seconds | None = None
-
-    def timeouts_over(self, old: Timeouts) -> Timeouts:
-        return Timeouts(
-            self.connect_timeout or old.connect_s,
-            self.first_output_timeout or old.first_output_s,
-            self.idle_timeout or old.idle_s,
-        )
-
-
-class ProviderSpec(_WithTimeouts, kw_only=True):
-    name: str
-    preset: str | None = None
-    provider: str | None = None
-    """Another name for `preset`."""
-    kind: Kind | None = None
-    base_url: str | None = None
-    api_key: str | None = None
-    replace: bool = False
-
-
-class ModelSpec(_WithTimeouts, kw_only=True):
-    """What is left out stays as it was. Prices are dollars for a million tokens."""
-
-    model: str
-    input_price: Price | None = None
-    output_price: Price | None = None
-    cached_price: Price | None = None
-    cache_write_price: Price | None = None
-    context: Annotated[int, Meta(gt=0, le=10**9)] | None = None
-    max_output: Annotated[int, Meta(gt=0, le=10**9)] | None = None
-    vision: bool | None = None
-    tools: bool | None = None
 
 
 class Providers(Keeper[Roster]):
+    """An id is a provider's name, or `provider:name` for one of its keys."""
+
     def __init__(self, log: EventLog, vault: Vault, own_port: int) -> None:
         super().__init__(log, ROSTER, sync=True)
         self._vault = vault
         self._own_port = own_port
 
-    async def add(self, spec: ProviderSpec, caller: Caller) -> Provider:
-        if not _NAME.fullmatch(spec.name) or spec.name in RESERVED_NAMES:
-            raise invalid("name", "must be 1 to 64 letters, digits, '_', '.' or '-', and not 'combo' or 'auto'")
-        if (preset_name := spec.preset or spec.provider) and preset_name not in PRESETS:
-            raise invalid("preset" if spec.preset else "provider", f"must be one of {', '.join(PRESETS)}")
-        preset_name = preset_name or (spec.name if spec.name in PRESETS else None)
-        base_url = spec.base_url or preset_named(preset_name).base_url
-        if base_url is None:
-            known = ", ".join(name for name, preset in PRESETS.items() if preset.base_url)
-            raise invalid("baseUrl", f"is required, since {quoted(spec.name)} is none of {known}")
-        base_url = self._checked_url(base_url)
-        preset_name = preset_name or preset_for_host(urlsplit(base_url).hostname or "")
-        kind = spec.kind or _kind_at(base_url, preset_named(preset_name).kind)
-        base_url = _as_root(base_url, kind, preset_name)
-        sealed = [self._vault.seal(_checked_key(spec.api_key))] if spec.api_key else []
-        secret_id = sealed[0].key if sealed else None
-        provider = Provider(spec.name, kind, base_url, preset_name, secret_id, None, spec.timeouts_over(Timeouts()))
+    async def add(self, spec: ProviderSpec, caller: Caller) -> tuple[Provider, ProviderKey]:
+        def build(roster: Roster, sealed: list[SideWrite]) -> Provider:
+            base_url = spec.base_url or (spec.provider_specific_data or {}).get("baseUrl")
+            if spec.provider is None:
+                _check_free(roster, spec.name, replace=spec.replace)
+                provider, key_name = self._new(spec.name, spec.preset, spec.kind, base_url), FIRST_KEY
+            else:
+                if (name := name_in_node_id(spec.provider)) != spec.provider:
+                    require_provider(roster, name)
+                provider = _stored(roster, name) if roster.get(name) else self._new(name, None, spec.kind, base_url)
+                if (
+                    base_url
+                    and self._new(name, provider.preset_name, provider.kind, base_url).base_url != provider.base_url
+                ):
+                    raise invalid("baseUrl", f"is not that of {name}. Add a provider with another name")
+                key_name = _new_key_name(provider, spec.name)
+                if not spec.api_key and provider.preset.key_variable:
+                    raise invalid("apiKey", "is required")
+            provider = evolve(provider, keys=(*provider.keys, ProviderKey(key_name, None)))
+            return self._changed(provider, key_name, spec, sealed)
 
+        provider = await self._save(build, caller)
+        return provider, provider.keys[-1]
+
+    async def add_node(self, spec: NodeSpec, caller: Caller) -> Provider:
+        def build(roster: Roster, sealed: list[SideWrite]) -> Provider:
+            _check_free(roster, spec.prefix, replace=False)
+            return self._new(spec.prefix, None, spec.kind, spec.base_url)
+
+        return await self._save(build, caller)
+
+    async def edit(self, id: str, changes: ProviderChanges, caller: Caller) -> Provider:
+        def build(roster: Roster, sealed: list[SideWrite]) -> Provider:
+            provider, key = self.find(id, roster)
+            if (changes.provider_specific_data or {}).get("baseUrl", provider.base_url) != provider.base_url:
+                raise invalid("baseUrl", "cannot change under a stored key. Add the provider again with --replace")
+            if key is None and changes.concerns_a_key and len(provider.keys) != 1:
+                raise invalid(
+                    None, f"{provider.name} has {len(provider.keys)} keys. Name one, as {provider.name}:NAME."
+                )
+            key_name = key.name if key else provider.keys[0].name if changes.concerns_a_key else ""
+            return self._changed(_stored(roster, provider.name), key_name, changes, sealed)
+
+        return await self._save(build, caller)
+
+    async def remove(self, id: str, caller: Caller) -> None:
         def decide(roster: Roster) -> list[object]:
-            old = roster.stored.get(spec.name)
-            if old is not None and not spec.replace:
-                message = f"A provider named {quoted(spec.name)} exists. Use --replace to overwrite it."
-                raise Refusal(409, "name_taken", message, field="name")
-            return [ProviderSaved(provider, caller.id), *sealed, *_erase_key(old)]
+            found, key = self.find(id, roster)
+            old = _stored(roster, found.name)
+            new = evolve(old, keys=tuple(each for each in old.keys if each != key)) if key else None
+            return [
+                ProviderSaved(new, caller.id) if new else ProviderRemoved(old.name, caller.id),
+                *_erasures(old, new),
+            ]
 
         await self.change(decide)
-        return provider
 
-    async def remove(self, name: str, caller: Caller) -> None:
-        def decide(roster: Roster) -> list[object]:
-            provider = require_provider(roster, name)
-            if provider.key_variable:
-                raise invalid(None, f"{name} comes from {provider.key_variable}. Unset that and restart the daemon.")
-            return [ProviderRemoved(name, caller.id), *_erase_key(provider)]
-
-        await self.change(decide)
+    def find(self, id: str, roster: Roster | None = None) -> tuple[Provider, ProviderKey | None]:
+        name, colon, key_name = id.partition(":")
+        provider = require_provider(roster or self.state, name_in_node_id(name))
+        if colon and not provider.key(key_name):
+            raise not_found(f"{provider.name} has no key named {quoted(key_name)}. See `omniroute providers keys`.")
+        return provider, provider.key(key_name)
 
     async def declare_model(self, spec: ModelSpec, caller: Caller) -> ModelFacts:
         provider, model = split_target(spec.model, field="model")
@@ -132,12 +121,13 @@ class Providers(Keeper[Roster]):
         prices = {
             name: getattr(spec, name) for name in ("input_price", "output_price", "cached_price", "cache_write_price")
         }
-        changes = {name: to_nano_usd(usd) for name, usd in prices.items() if usd is not None}
+        changes: dict[str, Any] = {name: to_nano_usd(usd) for name, usd in prices.items() if usd is not None}
         abilities = {
             "context_tokens": spec.context,
             "output_tokens": spec.max_output,
             "vision": spec.vision,
             "tools": spec.tools,
+            "good_at": None if spec.good_at is None else tuple(dict.fromkeys(spec.good_at)),
         }
         changes |= {name: value for name, value in abilities.items() if value is not None}
 
@@ -166,67 +156,73 @@ class Providers(Keeper[Roster]):
                 continue
             try:
                 # A key that is meant for another host must not go to the vendor's.
-                base_url = self._checked_url(environ.get(preset.url_variable or "") or preset.base_url or "")
-                self._vault.hold(f"environment/{name}", _checked_key(key))
+                provider = self._new(name, name, preset.kind, environ.get(preset.url_variable or ""))
+                self._vault.hold(f"environment/{name}", checked_key(key))
             except Refusal as refusal:
                 logger.warning("%s is not used (%s)", preset.key_variable, refusal.message)
                 continue
-            found[name] = Provider(
-                name,
-                preset.kind,
-                _as_root(base_url, preset.kind, name),
-                name,
-                f"environment/{name}",
-                preset.key_variable,
-            )
+            keys = (ProviderKey(FIRST_KEY, f"environment/{name}"),)
+            found[name] = evolve(provider, keys=keys, key_variable=preset.key_variable)
         await self.change(lambda roster: [] if roster.from_environment == found else [EnvironmentSeen(found)])
 
-    def headers_for(self, provider: Provider) -> dict[str, str]:
+    def headers_for(self, provider: Provider, key: ProviderKey | None) -> dict[str, str]:
         """Keys travel in headers, never in a URL."""
         headers = {"anthropic-version": "2023-06-01"} if provider.kind == "anthropic" else {}
-        if provider.secret_id:
-            name, key = (
+        if key and key.secret_id:
+            name, secret = (
                 _KEY_HEADERS.get(provider.kind, provider.preset.key_header),
-                self._vault.reveal(provider.secret_id),
+                self._vault.reveal(key.secret_id),
             )
-            headers[name or "authorization"] = key if name else f"Bearer {key}"
+            headers[name or "authorization"] = secret if name else f"Bearer {secret}"
         return headers
 
-    def _checked_url(self, url: str) -> str:
-        url, mark, query = url.strip().partition("?")
-        url = _ENDPOINT.sub("", url.rstrip("/")) + mark + query
-        try:
-            parts = urlsplit(url)
-            port = parts.port
-        except ValueError:
-            raise invalid("baseUrl", "is not a URL") from None
-        if parts.scheme not in ("http", "https") or not parts.hostname or not _PRINTABLE_ASCII.fullmatch(url):
-            raise invalid("baseUrl", "must be an http:// or https:// URL in ASCII, such as https://host/v1")
-        if "@" in parts.netloc or "#" in url or not re.fullmatch(r"(\?api-version=[\w.-]+)?", mark + query):
-            raise invalid(
-                "baseUrl", "must have no user name, fragment, or query but api-version; a key is given separately"
+    def proxy_for(self, provider: Provider) -> str | None:
+        return provider.proxy_id and self._vault.reveal(provider.proxy_id)
+
+    async def _save(self, build: Callable[[Roster, list[SideWrite]], Provider], caller: Caller) -> Provider:
+        built: list[Provider] = []
+
+        def decide(roster: Roster) -> list[object]:
+            sealed: list[SideWrite] = []
+            built.append(new := build(roster, sealed))
+            return [ProviderSaved(new, caller.id), *sealed, *_erasures(roster.stored.get(new.name), new)]
+
+        await self.change(decide)
+        return built[0]
+
+    def _new(self, name: str, preset_name: str | None, kind: Kind | None, base_url: object) -> Provider:
+        if not _NAME.fullmatch(name) or name in RESERVED_NAMES or name_in_node_id(name) != name:
+            raise invalid("name", "must be 1 to 64 letters, digits, '_', '.' or '-', and not 'combo' or 'auto'")
+        if preset_name and preset_name not in PRESETS:
+            raise invalid("preset", f"must be one of {', '.join(PRESETS)}")
+        preset_name = preset_name or (name if name in PRESETS else None)
+        if not (base_url := base_url or preset_named(preset_name).base_url):
+            known = ", ".join(name for name, preset in PRESETS.items() if preset.base_url)
+            raise invalid("baseUrl", f"is required, since {quoted(name)} is none of {known}")
+        url = checked_url(str(base_url), self._own_port)
+        preset_name = preset_name or preset_for_host(urlsplit(url).hostname or "")
+        kind = kind or kind_at(url, preset_named(preset_name).kind)
+        return Provider(name, kind, as_root(url, kind, preset_name), preset_name, ())
+
+    def _changed(
+        self, provider: Provider, key_name: str, changes: ProviderChanges, sealed: list[SideWrite]
+    ) -> Provider:
+        def seal(secret: str) -> str:
+            sealed.append(self._vault.seal(secret))
+            return sealed[-1].key
+
+        if changes.proxy is not None:
+            provider = evolve(
+                provider, proxy_id=seal(checked_proxy(changes.proxy, provider.base_url)) if changes.proxy else None
             )
-        if port == self._own_port and is_loopback(parts.hostname):
-            raise invalid("baseUrl", "points at this daemon itself")
-        return url
-
-
-def _kind_at(base_url: str, usual: Kind) -> Kind:
-    """Vendors put their imitations of another's format under its name."""
-    path = urlsplit(base_url).path.removesuffix("/v1")
-    return "anthropic" if path.endswith("/anthropic") else "openai" if path.endswith("/openai") else usual
-
-
-def _as_root(base_url: str, kind: Kind, preset_name: str | None) -> str:
-    """From the URL as the vendor's SDK takes it, to the one that our paths are added to."""
-    base, mark, query = base_url.partition("?")
-    if kind == "anthropic":
-        base = base.removesuffix("/v1")
-    elif kind == "gemini" and not re.search(r"/v1\w*$", base):
-        base += "/v1beta"
-    elif preset_name == "azure" and urlsplit(base).path in ("", "/openai"):
-        base = base.removesuffix("/openai") + "/openai/v1"
-    return base + mark + query
+        if changes.max_concurrent is not None:
+            provider = evolve(provider, max_concurrent=changes.max_concurrent or None)
+        if model := changes.default_model:
+            model = split_target(f"{provider.name}/{model.removeprefix(f'{provider.name}/')}", field="defaultModel")[1]
+        own = given(label=changes.name, priority=changes.priority, active=changes.is_active, default_model=model)
+        own |= {"secret_id": seal(checked_key(changes.api_key))} if changes.api_key else {}
+        keys = tuple(evolve(key, **own) if key.name == key_name else key for key in provider.keys)
+        return evolve(provider, keys=keys, timeouts=changes.timeouts_over(provider.timeouts))
 
 
 def require_provider(roster: Roster, name: str) -> Provider:
@@ -242,45 +238,28 @@ def split_target(target: str, *, field: str) -> tuple[str, str]:
     return provider, model
 
 
-def describe_provider(provider: Provider) -> dict[str, Any]:
-    return {
-        "id": provider.name,
-        "name": provider.name,
-        "provider": provider.preset_name or provider.name,
-        "kind": provider.kind,
-        "baseUrl": provider.base_url,
-        "key": provider.key_variable or ("stored" if provider.secret_id else None),
-        **_describe_timeouts(provider.timeouts),
-    }
+def _stored(roster: Roster, name: str) -> Provider:
+    if variable := (provider := require_provider(roster, name)).key_variable:
+        cure = f"Unset that and restart the daemon, or store it with `omniroute providers add {name}`"
+        raise invalid(None, f"{name} comes from {variable}. {cure}.")
+    return provider
 
 
-def describe_model(target: str, facts: ModelFacts) -> dict[str, Any]:
-    return {
-        "model": target,
-        "inputPrice": to_usd(facts.input_price),
-        "outputPrice": to_usd(facts.output_price),
-        "cachedPrice": to_usd(facts.cached_price),
-        "cacheWritePrice": to_usd(facts.cache_write_price),
-        "context": facts.context_tokens,
-        "maxOutput": facts.output_tokens,
-        "vision": facts.vision,
-        "tools": facts.tools,
-        **_describe_timeouts(facts.timeouts),
-    }
+def _check_free(roster: Roster, name: str, *, replace: bool) -> None:
+    if name in roster.stored and not replace:
+        message = f"A provider named {quoted(name)} exists. Use `providers edit`, `providers add-key` or --replace."
+        raise Refusal(409, "name_taken", message, field="name")
 
 
-def _describe_timeouts(timeouts: Timeouts) -> dict[str, float | None]:
-    return dict(zip(("connectTimeout", "firstOutputTimeout", "idleTimeout"), asdict(timeouts).values(), strict=True))
+def _new_key_name(provider: Provider, label: str) -> str:
+    name = re.sub(r"[^a-z0-9_.]+", "-", label.lower()).strip("-")[:40] or f"key{len(provider.keys) + 1}"
+    if provider.key(name):
+        raise Refusal(409, "name_taken", f"{provider.name}:{name} exists already.", field="name")
+    if len(provider.keys) >= MAX_KEYS:
+        raise invalid(None, f"{provider.name} has {MAX_KEYS} keys already, which is the limit.")
+    return name
 
 
-def _checked_key(key: str) -> str:
-    key = key.strip()
-    if not _PRINTABLE_ASCII.fullmatch(key):
-        raise invalid("apiKey", "must be printable ASCII with no spaces; check what was pasted")
-    if key.startswith(OWN_KEY_PREFIXES):
-        raise invalid("apiKey", "is one of OmniRoute's own keys, not a provider's")
-    return key
-
-
-def _erase_key(provider: Provider | None) -> list[SideWrite]:
-    return [SideWrite(provider.secret_id, None)] if provider and provider.secret_id else []
+def _erasures(old: Provider | None, new: Provider | None) -> list[SideWrite]:
+    unused = (old.secret_ids() if old else set()) - (new.secret_ids() if new else set())
+    return [SideWrite(secret_id, None) for secret_id in unused]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import assert_never
+from typing import Literal, assert_never
 from urllib.parse import urlsplit
 
 from attrs import Factory, evolve, frozen
@@ -12,6 +12,8 @@ from omniroute.base.keeper import without
 from omniroute.base.loopback import is_loopback
 from omniroute.providers.presets import Preset, preset_named
 from omniroute.wire.kinds import Kind
+
+Task = Literal["coding", "review", "planning", "analysis", "debugging", "documentation"]
 
 
 @frozen
@@ -23,16 +25,45 @@ class Timeouts:
     idle_s: float | None = None
 
 
+FIRST_KEY = "default"
+
+
+@frozen
+class ProviderKey:
+    """One account at a provider. The API calls it a connection, with the id `provider:name`."""
+
+    name: str
+    secret_id: str | None
+    label: str | None = None
+    priority: int = 1
+    """Lower goes first."""
+    active: bool = True
+    default_model: str | None = None
+
+
 @frozen
 class Provider:
     name: str
     kind: Kind
     base_url: str
     preset_name: str | None
-    secret_id: str | None
+    keys: tuple[ProviderKey, ...]
     key_variable: str | None = None
     """Set if the provider exists only because the daemon's environment has this variable."""
     timeouts: Timeouts = Timeouts()
+    max_concurrent: int | None = None
+    """For each key."""
+    proxy_id: str | None = None
+    """The proxy's URL is kept as a secret, since it may hold a password."""
+
+    def usable_keys(self) -> list[ProviderKey]:
+        return sorted((key for key in self.keys if key.active), key=lambda key: key.priority)
+
+    def key(self, name: str) -> ProviderKey | None:
+        return next((key for key in self.keys if key.name == name), None)
+
+    def secret_ids(self) -> set[str]:
+        return {each for each in (self.proxy_id, *(key.secret_id for key in self.keys)) if each}
 
     @property
     def preset(self) -> Preset:
@@ -64,6 +95,7 @@ class ModelFacts:
     output_tokens: int | None = None
     vision: bool | None = None
     tools: bool | None = None
+    good_at: tuple[Task, ...] = ()
     timeouts: Timeouts = Timeouts()
 
 

@@ -1,138 +1,84 @@
-"""Combos: named lists of targets, and the actor that owns them."""
+"""The actor that owns the combos, and the rules that a combo must meet."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, assert_never
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
-from attrs import Factory, evolve, frozen
+import msgspec
+from attrs import evolve
+from msgspec import Meta, Struct
 
-from eventlog import EventLog, Fold, event
+from eventlog import EventLog
 from omniroute.access.callers import Caller
-from omniroute.base.clock import Clock, iso, new_id
-from omniroute.base.errors import Refusal, invalid, not_found, quoted
-from omniroute.base.keeper import Keeper, without
+from omniroute.base import jsonio
+from omniroute.base.clock import Clock, new_id
+from omniroute.base.errors import Refusal, invalid, quoted
+from omniroute.base.keeper import Keeper
 from omniroute.providers.registry import RESERVED_NAMES, Providers, split_target
-from omniroute.providers.roster import Roster
+from omniroute.providers.specs import name_in_node_id
+from omniroute.routing.book import BOOK, NESTED, Combo, ComboBook, ComboRemoved, ComboSaved, Step
+from omniroute.routing.options import ALIASES, ENSEMBLES, Config, Strategy
+from omniroute.wire.prompt import given
 
 MAX_COMBOS = 1000
 MAX_STEPS = 1000
 MAX_DEPTH = 3
-NESTED = "combo"
-"""The provider of a step that names another combo."""
-
-Strategy = Literal["priority", "fill-first"]
+MAX_VOICES = 16
 _NAME = re.compile(r"[a-zA-Z0-9_/.\-\[\] ]{1,100}")
+_Short = Annotated[str, Meta(max_length=200)]
 
 
-@frozen
-class Step:
-    provider: str
-    model: str
-
-    @property
-    def target(self) -> str:
-        return f"{self.provider}/{self.model}"
-
-
-@frozen
-class Combo:
-    id: str
-    name: str
-    description: str | None
-    strategy: str
-    steps: tuple[Step, ...]
-    active: bool
-    created_ms: int
-    updated_ms: int
-
-    def nested(self) -> Iterator[str]:
-        return (step.model for step in self.steps if step.provider == NESTED)
+class StepSpec(Struct, rename="camel"):
+    model: str | None = None
+    combo_name: str | None = None
+    provider: str | None = None
+    provider_id: str | None = None
+    connection_id: _Short | None = None
+    allowed_connection_ids: Annotated[list[_Short], Meta(max_length=100)] | None = None
+    weight: Annotated[float, Meta(ge=0, le=100)] = 0
+    label: _Short | None = None
 
 
-@frozen
-class ComboBook:
-    by_name: Mapping[str, Combo] = Factory(dict)
+class ComboSpec(Struct, rename={"is_active": "isActive"}):
+    """What is left out stays as it was. A member in text is `provider[:key]/model`, `combo/NAME` or a combo's name."""
 
-    def require(self, id_or_name: str) -> Combo:
-        by_id = (combo for combo in self.by_name.values() if combo.id == id_or_name)
-        if (found := next(by_id, None) or self.by_name.get(id_or_name)) is None:
-            raise not_found(f"No combo has the id or name {quoted(id_or_name)}.")
-        return found
+    name: str | None = None
+    models: list[str | StepSpec] | None = None
+    strategy: str | None = None
+    description: Annotated[str, Meta(max_length=2000)] | None = None
+    config: dict[str, Any] | None = None
+    """Merged into the old one, where `null` removes an entry."""
+    is_active: bool | None = None
+    system_message: str | None = None
 
-
-@event("combos", "saved")
-@frozen
-class ComboSaved:
-    combo: Combo
-    by: str
-
-
-@event("combos", "removed")
-@frozen
-class ComboRemoved:
-    name: str
-    by: str
-
-
-EVENTS = (ComboSaved, ComboRemoved)
-
-
-def _fold(book: ComboBook, happened: ComboSaved | ComboRemoved) -> ComboBook:
-    match happened:
-        case ComboSaved(combo):
-            return ComboBook({**book.by_name, combo.name: combo})
-        case ComboRemoved(name):
-            return ComboBook(without(book.by_name, name))
-        case _:
-            assert_never(happened)
+    def unused(self) -> list[str]:
+        known = {field.encode_name for field in msgspec.structs.fields(Config)}
+        return [name[:60] for name in self.config or () if name not in known][:20]
 
 
 class Combos(Keeper[ComboBook]):
-    """A member is written `provider/model`, `combo/NAME` or just a combo's name."""
-
     def __init__(self, log: EventLog, clock: Clock, providers: Providers) -> None:
-        super().__init__(log, Fold("combos", ComboBook(), _fold), sync=True)
+        super().__init__(log, BOOK, sync=True)
         self._clock = clock
         self._providers = providers
 
-    async def create(
-        self, name: str, members: Sequence[str], caller: Caller, *, strategy: Strategy, description: str | None
-    ) -> Combo:
-        name, now_ms = name.strip(), self._clock()
-        if not _NAME.fullmatch(name):
-            raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
-
-        prefix, slash, _ = name.partition("/")
-        if prefix in RESERVED_NAMES or (slash and self._providers.state.get(prefix)):
-            raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")
+    async def create(self, spec: ComboSpec, caller: Caller) -> Combo:
+        if spec.name is None or spec.models is None:
+            raise invalid("name" if spec.name is None else "models", "is required")
 
         def build(book: ComboBook) -> Combo:
-            if name in book.by_name:
-                raise Refusal(400, "name_taken", f"A combo named {quoted(name)} exists already.", field="name")
             if len(book.by_name) >= MAX_COMBOS:
                 raise invalid(None, f"There are {MAX_COMBOS} combos already, which is the limit.")
-            steps = _steps(book, members)
-            return Combo(new_id("combo", now_ms), name, description, strategy, steps, True, now_ms, now_ms)
+            return self.changed(
+                Combo(new_id("combo", self._clock()), "", "priority", (), created_ms=self._clock()), spec, book
+            )
 
-        return await self._save(build, caller)
+        return await self.save(build, caller)
 
-    async def edit(
-        self,
-        id_or_name: str,
-        caller: Caller,
-        *,
-        members: Sequence[str] | None = None,
-        strategy: Strategy | None = None,
-        description: str | None = None,
-        active: bool | None = None,
-    ) -> Combo:
-        def build(book: ComboBook) -> Combo:
-            steps = None if members is None else _steps(book, members)
-            given = {"steps": steps, "strategy": strategy, "description": description, "active": active}
-            changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-            return evolve(book.require(id_or_name), updated_ms=self._clock(), **changes)
-
-        return await self._save(build, caller)
+    async def edit(self, id_or_name: str, spec: ComboSpec, caller: Caller) -> Combo:
+        if spec == ComboSpec():
+            raise invalid(None, "Nothing to change was given.")
+        return await self.save(lambda book: self.changed(book.require(id_or_name), spec, book), caller)
 
     async def remove(self, id_or_name: str, caller: Caller) -> None:
         def decide(book: ComboBook) -> list[object]:
@@ -143,40 +89,119 @@ class Combos(Keeper[ComboBook]):
 
         await self.change(decide)
 
-    async def _save(self, build: Callable[[ComboBook], Combo], caller: Caller) -> Combo:
+    def changed(self, old: Combo, spec: ComboSpec, book: ComboBook) -> Combo:
+        """What a change would make of a combo. Nothing is saved."""
+        if spec.system_message:
+            raise invalid("system_message", "is not supported, since no prompt may enter the log")
+        changes = given(description=spec.description, active=spec.is_active)
+        if spec.name is not None and (spec.name.strip() != old.name or not old.name):
+            changes["name"] = self._free_name(spec.name.strip(), book)
+        if spec.strategy is not None:
+            changes["strategy"] = _strategy(ALIASES.get(spec.strategy, spec.strategy))
+        if spec.models is not None:
+            if not 1 <= len(spec.models) <= MAX_STEPS:
+                raise invalid("models", f"needs 1 to {MAX_STEPS} members")
+            changes["steps"] = tuple(_step(each, book, f"models[{index}]") for index, each in enumerate(spec.models))
+        if spec.config is not None:
+            changes["config"] = jsonio.convert(
+                _merged(msgspec.to_builtins(old.config), spec.config), Config, at="config"
+            )
+        new = evolve(old, **changes)
+        if new.config.judge_model:
+            judge_of(new)
+        if new.strategy in ENSEMBLES and len(new.steps) > MAX_VOICES:
+            raise invalid("models", f"{new.strategy} calls every member, so it takes {MAX_VOICES} at most")
+        return new
+
+    async def save(self, build: Callable[[ComboBook], Combo], caller: Caller) -> Combo:
         built: list[Combo] = []
 
         def decide(book: ComboBook) -> list[object]:
-            built.append(combo := build(book))
+            built.append(combo := evolve(build(book), updated_ms=self._clock()))
             _check_reach(caller, combo, book.by_name.get(combo.name))
+            old_name = next((each.name for each in book.by_name.values() if each.id == combo.id), combo.name)
+            parents = [each for each in book.by_name.values() if old_name != combo.name and old_name in each.nested()]
+            saved = [combo, *(_following(parent, old_name, combo.name) for parent in parents)]
+            for each in saved:
+                book = book.having(each)
             if any(combo.nested()):
-                _check_nesting({**book.by_name, combo.name: combo})
-            return [ComboSaved(combo, caller.id)]
+                check_nesting(book.by_name)
+            return [ComboSaved(each, caller.id) for each in saved]
 
         await self.change(decide)
         return built[0]
 
+    def _free_name(self, name: str, book: ComboBook) -> str:
+        if not _NAME.fullmatch(name):
+            raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
+        prefix, slash, _ = name.partition("/")
+        if prefix in RESERVED_NAMES or (slash and self._providers.state.get(prefix)):
+            raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")
+        if name in book.by_name:
+            raise Refusal(400, "name_taken", f"A combo named {quoted(name)} exists already.", field="name")
+        return name
 
-def _steps(book: ComboBook, members: Sequence[str]) -> tuple[Step, ...]:
-    if not 1 <= len(members) <= MAX_STEPS:
-        raise invalid("models", f"needs 1 to {MAX_STEPS} members")
-    return tuple(
-        Step(NESTED, member)
-        if member in book.by_name and "/" not in member
-        else Step(*split_target(member, field=f"models[{index}]"))
-        for index, member in enumerate(members)
-    )
+
+def judge_of(combo: Combo) -> Step:
+    if combo.config.judge_model is None:
+        return combo.steps[0]
+    if (judge := Step(*split_target(combo.config.judge_model, field="config.judgeModel"))).provider in RESERVED_NAMES:
+        raise invalid("config.judgeModel", "must be PROVIDER/MODEL")
+    return judge
+
+
+def _strategy(name: str) -> Strategy:
+    found: Strategy = jsonio.convert(name, Strategy, at="strategy")  # type: ignore[arg-type]
+    return found
+
+
+def _step(member: str | StepSpec, book: ComboBook, field: str) -> Step:
+    spec = StepSpec(member) if isinstance(member, str) else member
+    name, provider = (spec.model or "").strip(), spec.provider_id or spec.provider
+    if spec.combo_name or (name in book.by_name and not provider):
+        return Step(NESTED, spec.combo_name or name, spec.weight, label=spec.label)
+    if provider:
+        provider = name_in_node_id(provider)
+        name = f"{provider}/{name.removeprefix(f'{provider}/')}"
+    ids = [spec.connection_id] if spec.connection_id else spec.allowed_connection_ids or []
+    if on_one_key := re.fullmatch(r"(([^/:]+):[a-z0-9_.-]{1,64})(/.*)", name):
+        ids, name = [on_one_key[1]], on_one_key[2] + on_one_key[3]
+    provider, model = split_target(name, field=field)
+    if provider == "auto" or not all(each.startswith(f"{provider}:") for each in ids):
+        raise invalid(
+            field, "an auto model cannot be a member" if provider == "auto" else f"a key's id begins {provider}:"
+        )
+    return Step(provider, model, spec.weight, tuple(each.partition(":")[2] for each in ids), spec.label)
+
+
+def _merged(old: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    new = dict(old)
+    for name, value in changes.items():
+        is_group = name in ("auto", "fusionTuning") and isinstance(value, dict)
+        new[name] = (_merged(old.get(name, {}), value) or None) if is_group else value
+    return given(**new)
+
+
+def _following(parent: Combo, old_name: str, name: str) -> Combo:
+    steps = (evolve(step, model=name) if step.target == f"{NESTED}/{old_name}" else step for step in parent.steps)
+    return evolve(parent, steps=tuple(steps))
 
 
 def _check_reach(caller: Caller, combo: Combo, old: Combo | None) -> None:
     """A limited key must not put a model into a combo, and then reach it through that combo."""
-    for step in set(combo.steps) - set(old.steps if old else ()):
-        reach, nested = caller.reach, step.provider == NESTED
-        if reach and not (reach.has_combo(step.model) if nested else reach.has_model(step.provider, step.model)):
-            raise Refusal(403, "model_not_allowed", f"This key may not use {step.provider}/{step.model}.")
+    if (reach := caller.reach) is None:
+        return
+    for target in _targets(combo) - (_targets(old) if old else set()):
+        provider, _, model = target.partition("/")
+        if not (reach.has_combo(model) if provider == NESTED else reach.has_model(provider, model)):
+            raise Refusal(403, "model_not_allowed", f"This key may not use {target}.")
 
 
-def _check_nesting(combos: Mapping[str, Combo]) -> None:
+def _targets(combo: Combo) -> set[str]:
+    return {judge_of(combo).target, *(step.target for step in combo.steps)}
+
+
+def check_nesting(combos: Mapping[str, Combo]) -> None:
     depths: dict[str, int] = {}
 
     def depth(name: str, path: tuple[str, ...]) -> int:
@@ -190,33 +215,3 @@ def _check_nesting(combos: Mapping[str, Combo]) -> None:
 
     if max(depth(name, ()) for name in combos) > MAX_DEPTH:
         raise Refusal(400, "cycle", f"Combos may be nested {MAX_DEPTH} deep at most.", field="models")
-
-
-def describe_combo(combo: Combo, book: ComboBook, roster: Roster) -> dict[str, Any]:
-    record = {
-        "id": combo.id,
-        "name": combo.name,
-        "strategy": combo.strategy,
-        "models": [
-            {"id": f"{combo.id}-{number}", "weight": 0, **_describe_step(step)}
-            for number, step in enumerate(combo.steps, 1)
-        ],
-        "config": {},
-        "isActive": combo.active,
-        "isHidden": False,
-        "sortOrder": next((order for order, name in enumerate(book.by_name) if name == combo.name), 0),
-        "version": 2,
-        "createdAt": iso(combo.created_ms),
-        "updatedAt": iso(combo.updated_ms),
-    }
-    if combo.description is not None:
-        record["description"] = combo.description
-    if unknown := sorted({step.provider for step in combo.steps if not roster.get(step.provider)} - {NESTED}):
-        record["warning"] = f"Not set up, and skipped until then: {', '.join(unknown)}. See `omniroute providers add`."
-    return record
-
-
-def _describe_step(step: Step) -> dict[str, str]:
-    if step.provider == NESTED:
-        return {"kind": "combo-ref", "comboName": step.model}
-    return {"kind": "model", "model": f"{step.provider}/{step.model}", "providerId": step.provider}

@@ -1,143 +1,118 @@
-"""Routing as a pure function of the states, the request's facts and the time."""
+"""Routing as a pure function of the states, the request's facts, the time and a seed."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-from attrs import frozen
-
-from omniroute.access.callers import Reach
-from omniroute.base.errors import Refusal, quoted
-from omniroute.providers.registry import split_target
-from omniroute.providers.roster import Roster
-from omniroute.routing.combos import NESTED, Combo, ComboBook, Step
+from omniroute.base.errors import invalid
+from omniroute.routing.contest import Contest, Facts, Order, Read, led_by
 from omniroute.routing.health import HealthBoard
+from omniroute.routing.options import ENSEMBLES
+from omniroute.routing.plan import AUTO_MODELS, Candidate, Plan, Planner, Skip
+from omniroute.routing.strategies import BY_MEMBER, STRATEGIES, due_for_handoff
 
 POLICY_VERSION = 1
 """Raise it with any change that could give another route for the same inputs."""
-
-Skip = Literal["not_allowed", "not_set_up", "combo_off", "breaker_open", "resting", "too_long", "no_vision", "no_tools"]
-Read = Callable[[str, Step], Any]
-"""Gives what is known of a target outside the log's states, by name, or `None`. Each answer is recorded."""
+Lead = Literal["strategy", "conversation", "role", "exploring"]
 
 
-@frozen
-class World:
-    combos: ComboBook
-    roster: Roster
+class World(NamedTuple):
+    planner: Planner
     health: HealthBoard
 
 
-@frozen
-class Facts:
-    """All that the decision may know of a request."""
-
-    model: str
-    reach: Reach | None = None
-    prompt_tokens: int = 0
-    """A low estimate."""
-    has_images: bool = False
-    has_tools: bool = False
-
-
-@frozen
-class Candidate:
-    provider: str
-    model: str
-    skipped: Skip | None = None
-    until_ms: int | None = None
-    """When the reason for skipping it ends, if that is known."""
-    probe: bool = False
-
-    @property
-    def target(self) -> str:
-        return f"{self.provider}/{self.model}"
-
-
-@frozen
-class Route:
+class Route(NamedTuple):
     combo: str | None
     strategy: str | None
     candidates: tuple[Candidate, ...]
     """In the order in which those not skipped are tried."""
+    lead: Lead = "strategy"
+    """Why the first is first."""
+
+    @property
+    def available(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if not candidate.skipped]
 
 
-def decide(world: World, facts: Facts, now_ms: int, read: Read) -> Route:
+class Decision(NamedTuple):
+    route: Route
+    plan: Plan
+    contest: Contest | None
+
+
+def decide(world: World, facts: Facts, now_ms: int, seed: int, read: Read) -> Decision:
     """Raises a `Refusal` if the name leads nowhere."""
-    combos = world.combos.by_name
-    combo = combos.get(facts.model) or combos.get(facts.model.removeprefix(f"{NESTED}/"))
-    if combo is None:
-        steps = [_single_target(world.roster, facts.model)]
-    elif combo.active:
-        steps = members(world.combos, combo)
-    else:
-        raise Refusal(404, "combo_off", f"The combo {quoted(combo.name)} is switched off.", field="model")
-    allowed = set(within_reach(facts.reach, combo, steps))
-    if not allowed:
-        raise Refusal(403, "model_not_allowed", f"This key may not use {quoted(facts.model)}.", field="model")
-    candidates = tuple(
-        _assess(world, facts, step, now_ms, read)
-        if step in allowed
-        else Candidate(step.provider, step.model, "not_allowed")
-        for step in steps
-    )
-    return Route(combo.name, combo.strategy, candidates) if combo else Route(None, None, candidates)
+    if facts.traits.embeddings and facts.model in AUTO_MODELS:
+        raise invalid("model", "auto does not pick for embeddings, since vectors of different models do not compare")
+    plan = world.planner.plan(facts.model, facts.reach)
+    combo, candidates = plan.combo, list(plan.candidates)
+    _skip_unfit(candidates, plan, facts, read)
+    _skip_unwell(candidates, plan, world.health, now_ms)
+    if not (available := [index for index, candidate in enumerate(candidates) if not candidate.skipped]):
+        # Asking again does no harm, and the provider's own words say best what is wrong with a key.
+        available = [index for index, candidate in enumerate(candidates) if candidate.skipped == "key_refused"]
+        for index in available:
+            candidates[index] = plan.candidates[index]
+    route = Route(combo.name if combo else None, combo.strategy if combo else None, tuple(candidates))
+    if combo is None or len(available) < 2 or combo.strategy in ENSEMBLES:
+        return Decision(route, plan, None)
+    by_member: dict[int, list[int]] = {}
+    for index in available if plan.has_spare_keys and combo.strategy in BY_MEMBER else ():
+        by_member.setdefault(plan.members[index], []).append(index)
+    entrants = [own[0] for own in by_member.values()] or available
+    contest = Contest(plan, combo, candidates, entrants, facts, now_ms, seed, read)
+    order = [entrants[entrant] for entrant in STRATEGIES[combo.strategy](contest)]
+    if by_member:
+        order = [index for first in order for index in by_member[plan.members[first]]]
+    order, lead = _overruled(order, contest)
+    ordered = [candidates[index] for index in order]
+    if len(ordered) < len(candidates):  # The skipped keep their places, which shows what was passed over.
+        rest = iter(ordered)
+        ordered = [candidate if candidate.skipped else next(rest) for candidate in candidates]
+    return Decision(Route(combo.name, combo.strategy, tuple(ordered), lead), plan, contest)
 
 
-def members(book: ComboBook, combo: Combo) -> list[Step]:
-    return list(dict.fromkeys(_flatten(book, combo, set())))
+def _overruled(order: Order, contest: Contest) -> tuple[Order, Lead]:
+    plan, role = contest.plan, contest.facts.role
+    lead: Lead = "exploring" if contest.explored else "strategy"
+    if role and any(role in plan.good_at[index] for index in order):
+        order, lead = sorted(order, key=lambda index: role not in plan.good_at[index]), "role"
+    if contest.facts.traits.continues and contest.combo.config.sticky_conversations:
+        seat = contest.read("pinned", plan)
+        if seat in plan.seats and (pinned := plan.seats.index(seat)) in order:
+            handing_off = (
+                contest.combo.strategy == "context-relay" and due_for_handoff(contest)[contest.entrants.index(pinned)]
+            )
+            if not handing_off:
+                return led_by(pinned, order), "conversation"
+    return order, lead
 
 
-def within_reach(reach: Reach | None, combo: Combo | None, steps: list[Step]) -> list[Step]:
-    if reach is None or (combo and reach.has_combo(combo.name)):
-        return steps
-    return [step for step in steps if reach.has_model(step.provider, step.model)]
+def _skip_unfit(candidates: list[Candidate], plan: Plan, facts: Facts, read: Read) -> None:
+    def skip(indexes: Sequence[int], reason: Skip) -> None:
+        for index in indexes:
+            if not candidates[index].skipped:
+                candidates[index] = candidates[index]._replace(skipped=reason)
+
+    windows = read("context_tokens", plan) or ()
+    skip([index for index, window in enumerate(windows) if window and window < facts.prompt_tokens], "too_long")
+    if facts.traits.has_images:
+        skip([index for index, able in enumerate(read("vision", plan) or ()) if able is False], "no_vision")
+    if facts.traits.has_tools:
+        skip([index for index, able in enumerate(read("tools", plan) or ()) if able is False], "no_tools")
 
 
-def _flatten(book: ComboBook, combo: Combo, seen: set[str]) -> Iterator[Step]:
-    """Nested combos unfold in place. One that is switched off stays a step, to be shown as skipped."""
-    for step in combo.steps:
-        if step.provider != NESTED or not book.by_name[step.model].active:
-            yield step
-        elif step.model not in seen:
-            seen.add(step.model)
-            yield from _flatten(book, book.by_name[step.model], seen)
-
-
-def _single_target(roster: Roster, name: str) -> Step:
-    if "/" in name and roster.get(name.partition("/")[0]):
-        return Step(*split_target(name, field="model"))
-    providers = roster.all()
-    declared = [provider.name for provider in providers if f"{provider.name}/{name}" in roster.models]
-    offering = declared or [provider.name for provider in providers if name.startswith(provider.preset.model_prefixes)]
-    if len(offering) == 1 and (declared or "/" not in name):
-        return Step(*split_target(f"{offering[0]}/{name}", field="model"))
-    names = (
-        ", ".join(offering or [provider.name for provider in providers]) or "none yet, see `omniroute providers add`"
-    )
-    problem = (
-        "names a provider that this daemon does not have" if "/" in name else "is neither a combo nor PROVIDER/MODEL"
-    )
-    message = f"{quoted(name)} {problem}. Providers to choose from: {names}."
-    raise Refusal(404, "model_not_found", message, field="model")
-
-
-def _assess(world: World, facts: Facts, step: Step, now_ms: int, read: Read) -> Candidate:
-    provider, model = step.provider, step.model
-    if provider == NESTED:
-        return Candidate(provider, model, "combo_off")
-    if world.roster.get(provider) is None:
-        return Candidate(provider, model, "not_set_up")
-    if facts.prompt_tokens > (read("context_tokens", step) or facts.prompt_tokens):
-        return Candidate(provider, model, "too_long")
-    if facts.has_images and read("vision", step) is False:
-        return Candidate(provider, model, "no_vision")
-    if facts.has_tools and read("tools", step) is False:
-        return Candidate(provider, model, "no_tools")
-    rest = world.health.rests.get(f"{provider}/{model}")
-    if rest and now_ms < rest.next_try_ms:
-        return Candidate(provider, model, "resting", rest.until_ms)
-    breaker = world.health.breakers.get(provider)
-    state = breaker.state(now_ms) if breaker else "CLOSED"
-    if breaker and state == "OPEN":
-        return Candidate(provider, model, "breaker_open", breaker.open_until_ms)
-    return Candidate(provider, model, probe=state == "HALF_OPEN" or (rest is not None and now_ms < rest.until_ms))
+def _skip_unwell(candidates: list[Candidate], plan: Plan, health: HealthBoard, now_ms: int) -> None:
+    rests, breakers = health.rests, health.breakers
+    for index, (candidate, seat) in enumerate(zip(candidates, plan.seats, strict=True)) if rests or breakers else ():
+        rest, breaker = rests.get(seat), breakers.get(candidate.provider)
+        if candidate.skipped or not (rest or breaker):
+            continue
+        state = breaker.state(now_ms) if breaker else "CLOSED"
+        if rest and now_ms < rest.next_try_ms:
+            candidates[index] = Candidate(
+                *candidate[:4], "key_refused" if rest.key_refused else "resting", rest.until_ms
+            )
+        elif breaker and state == "OPEN":
+            candidates[index] = Candidate(*candidate[:4], "breaker_open", breaker.open_until_ms)
+        elif state == "HALF_OPEN" or (rest and now_ms < rest.until_ms):
+            candidates[index] = Candidate(*candidate[:4], probe=True)

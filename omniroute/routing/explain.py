@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import asdict
-
 from eventlog import EventLog
 from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal, not_found, quoted
 from omniroute.base.money import to_usd
-from omniroute.routing.decision import POLICY_VERSION, Candidate, decide
-from omniroute.routing.router import RouteDecided, Router
-from omniroute.routing.wording import attempt_cause, skip_reason, summary
-from omniroute.spend.attempts import AttemptEnded
+from omniroute.routing.book import describe_combo
+from omniroute.routing.contest import Contest
+from omniroute.routing.decision import POLICY_VERSION, Decision, Route, decide
+from omniroute.routing.options import ENSEMBLES
+from omniroute.routing.plan import JUDGE, Candidate
+from omniroute.routing.router import Positions, RouteDecided, Router
+from omniroute.routing.scoring import IF_UNKNOWN
+from omniroute.routing.wording import attempt_cause, skip_reason, summary, why_first
+from omniroute.spend.attempts import UNCALLED, AttemptEnded, RequestFailed, ReservationLost
 
 
 class Explainer:
@@ -23,66 +26,87 @@ class Explainer:
         self._started_at_position = log.position
 
     async def latest_request_id(self, caller: Caller) -> str:
-        recent = await self._log.read(stream="requests", newest_first=True, limit=1 if caller.sees_everyone else 250)
-        newest = [record for record in recent if caller.sees_everyone or record.event.caller_id == caller.id]
-        if not newest:
-            raise not_found('No request of yours is among the latest. Try `omniroute ask "Hello" -m MODEL`.')
-        return str(newest[0].event.request_id)
+        for limit in (8, 1000):
+            for record in await self._log.read(stream="requests", newest_first=True, limit=limit):
+                if isinstance(decided := record.event, RouteDecided) and _may_see(caller, decided):
+                    return decided.request_id
+        raise not_found('No request of yours is among the latest. Try `omniroute ask "Hello" -m MODEL`.')
 
     async def explain(self, request_id: str, caller: Caller) -> dict[str, Any]:
-        records = await self._log.read(stream="requests", topic=request_id)
-        decided = records[0].event if records else None
-        if not isinstance(decided, RouteDecided) or not (caller.sees_everyone or decided.caller_id == caller.id):
+        records = await self._log.read(stream="requests", topic=request_id, limit=10_000)
+        decided, events = records[0].event if records else None, [record.event for record in records]
+        if not isinstance(decided, RouteDecided) or not _may_see(caller, decided):
             raise not_found(f"No routed request has the id {quoted(request_id)}.")
-        route = decided.route
-        attempts = [record.event for record in records if isinstance(record.event, AttemptEnded)]
-        last = attempts[-1] if attempts and attempts[-1].last else None
-        answer = last if last and last.outcome == "answered" else None
-        if last:
-            status = "answered" if answer else "failed"
-        elif all(candidate.skipped for candidate in route.candidates):
-            status = "failed"
-        else:
-            status = "running" if records[0].position > self._started_at_position else "interrupted"
-        finished = status in ("answered", "failed")
+        route, again = decided.route, await self._decide_again(decided)
+        matches = again is not None and again.route == route
+        scores = _scores(again.contest if again and matches else None)
+        attempts = [each for each in events if isinstance(each, AttemptEnded)]
+        answer = next((attempt for attempt in attempts if attempt.final), None)
+        failed = next((each for each in events if isinstance(each, RequestFailed)), None)
+        unfinished = "running" if records[0].position > self._started_at_position else "interrupted"
+        finished = bool(answer or failed)
         return {
             "requestId": request_id,
             "at": iso(decided.now_ms),
             "requestedModel": decided.facts.model,
-            "status": status,
-            "summary": summary(route.candidates, attempts),
+            "status": "answered" if answer else "failed" if failed else unfinished,
+            "summary": summary(route, attempts),
             "decision": {
                 "comboUsed": route.combo,
                 "strategy": route.strategy,
                 "providerSelected": answer.provider if answer else None,
                 "modelUsed": answer.model if answer else None,
-                "score": None,
-                "factors": [],
+                **scores.get(answer and (answer.provider, answer.model, answer.key), {"score": None, "factors": []}),
                 "fallbacksTriggered": [
                     {"provider": attempt.provider, "model": attempt.model, "reason": attempt_cause(attempt)}
-                    for attempt in attempts
-                    if not attempt.last
+                    for attempt in fallbacks(attempts)
                 ],
                 "costActual": total_usd(attempts) if finished else None,
                 "costEstimated": any(attempt.estimated for attempt in attempts),
-                "latencyActual": last.offset_ms + last.duration_ms if last else None,
+                "costUnconfirmed": to_usd(
+                    sum(each.reserved.nano_usd for each in events if isinstance(each, ReservationLost))
+                ),
+                "latencyActual": answer.offset_ms + answer.duration_ms if answer else failed and failed.duration_ms,
             },
-            "candidates": [_describe_candidate(candidate, attempts, finished) for candidate in route.candidates],
+            "candidates": [
+                {**_describe_candidate(each, route, attempts, finished), "score": scores.get(each[:3], {}).get("score")}
+                for each in route.candidates
+            ],
             "attempts": [_describe_attempt(attempt) for attempt in attempts],
             "replay": {
-                "matches": await self._replays(decided),
+                "matches": matches,
                 "recordedPolicyVersion": decided.policy_version,
                 "policyVersion": POLICY_VERSION,
-                "positions": asdict(decided.positions),
+                "positions": decided.positions._asdict(),
             },
         }
 
-    async def _replays(self, decided: RouteDecided) -> bool:
+    async def state_at(self, at_ms: int) -> dict[str, Any]:
+        position = await self._log.position_at(at_ms)
+        planner, health = await self._router.world_at(Positions(position, position, position))
+        return {
+            "at": iso(at_ms),
+            "position": position,
+            "combos": [describe_combo(combo, planner.book, planner.roster) for combo in planner.book.by_name.values()],
+            "circuitBreakers": [health.describe_breaker(each.name, at_ms) for each in planner.roster.all()],
+            "rateLimits": health.describe_rests(at_ms),
+        }
+
+    async def _decide_again(self, decided: RouteDecided) -> Decision | None:
         world = await self._router.world_at(decided.positions)
         try:
-            return decide(world, decided.facts, decided.now_ms, decided.read) == decided.route
+            return decide(world, decided.facts, decided.now_ms, decided.seed, decided.read)
         except Refusal:
-            return False
+            return None
+
+
+def _may_see(caller: Caller, decided: RouteDecided) -> bool:
+    return caller.sees_everyone or decided.caller_id == caller.id
+
+
+def fallbacks(attempts: Sequence[AttemptEnded]) -> list[AttemptEnded]:
+    """Those that gave no answer, and were followed by another."""
+    return [attempt for attempt in attempts[:-1] if attempt.outcome not in ("answered", "not_needed")]
 
 
 def total_usd(attempts: Sequence[AttemptEnded]) -> float | None:
@@ -90,25 +114,55 @@ def total_usd(attempts: Sequence[AttemptEnded]) -> float | None:
     return to_usd(sum(known)) if len(known) == len(attempts) else None
 
 
-def _describe_candidate(candidate: Candidate, attempts: list[AttemptEnded], finished: bool) -> dict[str, Any]:
-    own = [each for each in attempts if (each.provider, each.model) == (candidate.provider, candidate.model)]
-    attempt = own[-1] if own else None
+def _scores(contest: Contest | None) -> dict[object, dict[str, Any]]:
+    """By provider, model and key. A value that is not known is `None`, and its contribution is the one assumed."""
+    if contest is None or (scores := contest.scores) is None:
+        return {}
+
+    def factor(name: Any, value: float | None) -> dict[str, Any]:
+        weight = scores.weights[name]
+        contribution = weight * (IF_UNKNOWN.get(name, 0) if value is None else value)
+        return {
+            "name": name,
+            "value": value and round(value, 4),
+            "weight": round(weight, 4),
+            "contribution": round(contribution, 4),
+        }
+
+    return {
+        candidate[:3]: {
+            "score": round(scores.totals[entrant], 4),
+            "factors": [factor(name, values[entrant]) for name, values in scores.values.items()],
+        }
+        for entrant, candidate in enumerate(contest.of_entrants(contest.candidates))
+    }
+
+
+def _describe_candidate(
+    candidate: Candidate, route: Route, attempts: list[AttemptEnded], finished: bool
+) -> dict[str, Any]:
+    own = [each for each in attempts if (each.provider, each.model, each.key) == candidate[:3]]
     if candidate.skipped:
         verdict, reason = "skipped", skip_reason(candidate)
-    elif attempt is None:
-        verdict, reason = (
-            ("not_tried", "the request ended before its turn") if finished else ("unknown", "no attempt has ended")
-        )
-    elif attempt.outcome == "unfit":
-        verdict, reason = "skipped", f"it {attempt_cause(attempt)}"
+    elif not own:
+        verdict, reason = ("not_tried", "it was not needed") if finished else ("unknown", "no attempt has ended")
+    elif own[-1].outcome in UNCALLED and not own[-1].final:
+        verdict, reason = "skipped", f"it {attempt_cause(own[-1])}"
     else:
-        turn = "first in order that was available" if own[0] is attempts[0] else "next in order after a failure"
-        probe = ", as a probe of its recovery" if candidate.probe else ""
-        verdict, reason = (
-            "chosen" if attempt.outcome == "answered" else "failed",
-            f"{turn}{probe}; {attempt_cause(attempt)}",
+        leads = own[0] is attempts[0] or route.strategy in ENSEMBLES
+        turn = (
+            "the judge" if candidate.voice == JUDGE else why_first(route) if leads else "next in order after a failure"
         )
-    return {"provider": candidate.provider, "model": candidate.model, "verdict": verdict, "reason": reason}
+        verdict = "chosen" if own[-1].outcome in ("answered", "reused") else "failed"
+        reason = f"{turn}{', as a probe of its recovery' * candidate.probe}; {attempt_cause(own[-1])}"
+        reason = f"it {attempt_cause(own[-1])}" if own[0].outcome == "reused" else reason
+    return {
+        "provider": candidate.provider,
+        "model": candidate.model,
+        "key": candidate.key,
+        "verdict": verdict,
+        "reason": reason,
+    }
 
 
 def _describe_attempt(attempt: AttemptEnded) -> dict[str, Any]:
@@ -116,10 +170,11 @@ def _describe_attempt(attempt: AttemptEnded) -> dict[str, Any]:
     return {
         "provider": attempt.provider,
         "model": attempt.model,
+        "key": attempt.key,
         "outcome": attempt.outcome,
         "cause": attempt_cause(attempt),
         "httpStatus": attempt.status,
-        "dropped": () if attempt.outcome == "unfit" else attempt.dropped,
+        "dropped": () if attempt.outcome in UNCALLED else attempt.dropped,
         "startedAfterMs": attempt.offset_ms,
         "firstOutputMs": attempt.first_output_ms,
         "durationMs": attempt.duration_ms,

@@ -1,24 +1,22 @@
-"""Circuit breakers, one a provider, and rests, one a rate-limited model.
+"""Circuit breakers, one a provider, and rests, one a key and model that were turned away.
 
 There are no timers: the state holds moments, and whoever reads it brings the time.
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, assert_never
+from typing import Any, Literal, NamedTuple, assert_never
 
 from attrs import Factory, evolve, frozen
 
 from eventlog import EventLog, Fold, event
+from omniroute.access.settings import Settings
 from omniroute.base.clock import DAY_MS, MINUTE_MS, Clock, iso
 from omniroute.base.keeper import Keeper, without
+from omniroute.routing.profiles import PROFILES, Resilience
 
-FAILURES_TO_OPEN = 5
-OPEN_FOR_MS = 30_000
-FIRST_REST_MS = 3_000
-LONGEST_UNHINTED_REST_MS = 5 * MINUTE_MS
 PROBE_RESTS_EVERY_MS = 15 * MINUTE_MS
 
-Verdict = Literal["answered", "refused", "rate_limited", "failed"]
+Verdict = Literal["answered", "refused", "rate_limited", "key_refused", "failed"]
 """`refused` is any other 4xx: the request did not suit the provider, which is alive."""
 
 
@@ -41,13 +39,36 @@ class Rest:
     next_try_ms: int
     """Before `until_ms` for a long rest, since a quota may come back early."""
     level: int
+    key_refused: bool
 
 
 @frozen
 class HealthBoard:
     breakers: Mapping[str, Breaker] = Factory(dict)
     rests: Mapping[str, Rest] = Factory(dict)
-    """By `provider/model`."""
+    """By seat: `provider:key/model`."""
+
+    def describe_breaker(self, provider: str, now_ms: int) -> dict[str, Any]:
+        breaker = self.breakers.get(provider)
+        return {
+            "provider": provider,
+            "state": breaker.state(now_ms) if breaker else "CLOSED",
+            "failureCount": breaker.failures if breaker else 0,
+            "lastFailure": iso(breaker.last_failure_ms) if breaker else None,
+        }
+
+    def describe_rests(self, now_ms: int) -> list[dict[str, Any]]:
+        return [
+            {
+                "provider": (provider := seat.partition(":")[0]),
+                "connectionId": seat.partition("/")[0],
+                "model": f"{provider}/{seat.partition('/')[2]}",
+                "until": iso(rest.until_ms),
+                "cause": "key_refused" if rest.key_refused else "rate_limited",
+            }
+            for seat, rest in self.rests.items()
+            if rest.until_ms > now_ms
+        ]
 
 
 @event("health", "breaker_changed")
@@ -60,7 +81,7 @@ class BreakerChanged:
 @event("health", "rest_changed")
 @frozen
 class RestChanged:
-    target: str
+    seat: str
     rest: Rest | None
 
 
@@ -73,90 +94,94 @@ def _fold(board: HealthBoard, happened: HealthEvent) -> HealthBoard:
         case BreakerChanged(provider, breaker):
             breakers = {**board.breakers, provider: breaker} if breaker else without(board.breakers, provider)
             return evolve(board, breakers=breakers)
-        case RestChanged(target, rest):
+        case RestChanged(seat, rest):
             if rest is None:
-                return evolve(board, rests=without(board.rests, target))
+                return evolve(board, rests=without(board.rests, seat))
             recent = {name: old for name, old in board.rests.items() if old.until_ms > rest.since_ms - DAY_MS}
-            return evolve(board, rests={**recent, target: rest})
+            return evolve(board, rests={**recent, seat: rest})
         case _:
             assert_never(happened)
 
 
-def judge(
-    board: HealthBoard, provider: str, model: str, verdict: Verdict, *, began_ms: int, now_ms: int, hint_ms: int | None
-) -> list[HealthEvent]:
-    events: list[HealthEvent] = []
-    breaker, target = board.breakers.get(provider), f"{provider}/{model}"
+HEALTH = Fold("health", HealthBoard(), _fold)
+
+
+class Finding(NamedTuple):
+    provider: str
+    seat: str
+    verdict: Verdict
+    began_ms: int
+    hint_ms: int | None
+
+
+def judge(board: HealthBoard, found: Finding, now_ms: int, profile: Resilience) -> list[HealthEvent]:
+    provider, seat, verdict, began_ms, hint_ms = found
+    breaker, rest = board.breakers.get(provider), board.rests.get(seat)
     if verdict == "failed":
         failures = breaker.failures + 1 if breaker else 1
-        open_until_ms = now_ms + OPEN_FOR_MS if failures >= FAILURES_TO_OPEN else None
+        open_until_ms = now_ms + profile.open_for_ms if failures >= profile.failures_to_open else None
         return [BreakerChanged(provider, Breaker(failures, now_ms, open_until_ms))]
-    if breaker:
-        events.append(BreakerChanged(provider, None))
-    rest = board.rests.get(target)
+    events: list[HealthEvent] = [BreakerChanged(provider, None)] if breaker else []
     # An attempt that was already under way when the rest began says nothing new about it.
     concurrent = rest is not None and began_ms <= rest.since_ms
     if verdict == "answered" and rest and not concurrent:
-        events.append(RestChanged(target, None))
-    if verdict == "rate_limited":
+        events.append(RestChanged(seat, None))
+    if verdict in ("rate_limited", "key_refused"):
         level = 0 if rest is None else rest.level + (not concurrent)
-        backoff_ms = min(FIRST_REST_MS * 2 ** min(level, 16), LONGEST_UNHINTED_REST_MS)
-        until_ms = now_ms + (backoff_ms if hint_ms is None else hint_ms)
-        if rest is None or not concurrent or until_ms > rest.until_ms:
-            events.append(RestChanged(target, _rest(now_ms, until_ms, level, now_ms)))
+        backoff_ms = profile.first_rest_ms * 2 ** min(level, profile.doublings)
+        wait_ms = hint_ms if hint_ms is not None and profile.trusts_short_hints else max(backoff_ms, hint_ms or 0)
+        if rest is None or not concurrent or now_ms + wait_ms > rest.until_ms:
+            next_try_ms = now_ms + min(wait_ms, PROBE_RESTS_EVERY_MS)
+            events.append(
+                RestChanged(seat, Rest(now_ms, now_ms + wait_ms, next_try_ms, level, verdict == "key_refused"))
+            )
     return events
 
 
-def _rest(since_ms: int, until_ms: int, level: int, now_ms: int) -> Rest:
-    return Rest(since_ms, until_ms, min(until_ms, now_ms + PROBE_RESTS_EVERY_MS), level)
-
-
 class Health(Keeper[HealthBoard]):
-    def __init__(self, log: EventLog, clock: Clock) -> None:
-        super().__init__(log, Fold("health", HealthBoard(), _fold), sync=False)
+    def __init__(self, log: EventLog, settings: Settings, clock: Clock) -> None:
+        super().__init__(log, HEALTH, sync=False)
+        self._settings = settings
         self._clock = clock
 
-    async def record(self, provider: str, model: str, verdict: Verdict, *, began_ms: int, hint_ms: int | None) -> None:
+    @property
+    def profile(self) -> Resilience:
+        return PROFILES[self._settings.state.resilience_profile]
+
+    async def record(self, found: Finding) -> None:
         def decide(board: HealthBoard) -> list[HealthEvent]:
-            return judge(board, provider, model, verdict, began_ms=began_ms, now_ms=self._clock(), hint_ms=hint_ms)
+            return judge(board, found, self._clock(), self.profile)
 
         if decide(self.state):  # Nearly every answer changes nothing, and needs no message.
             await self.change(decide)
 
-    async def begin_probe(self, provider: str, model: str) -> None:
+    async def begin_probe(self, provider: str, seat: str) -> None:
         """Keep other requests away while one finds out whether the target is back."""
 
         def decide(board: HealthBoard) -> list[HealthEvent]:
-            now_ms, target = self._clock(), f"{provider}/{model}"
+            now_ms = self._clock()
             events: list[HealthEvent] = []
             if (breaker := board.breakers.get(provider)) and breaker.state(now_ms) == "HALF_OPEN":
-                events.append(BreakerChanged(provider, evolve(breaker, open_until_ms=now_ms + OPEN_FOR_MS)))
-            if (rest := board.rests.get(target)) and rest.next_try_ms <= now_ms < rest.until_ms:
-                events.append(RestChanged(target, _rest(rest.since_ms, rest.until_ms, rest.level, now_ms)))
+                events.append(
+                    BreakerChanged(provider, evolve(breaker, open_until_ms=now_ms + self.profile.open_for_ms))
+                )
+            if (rest := board.rests.get(seat)) and rest.next_try_ms <= now_ms < rest.until_ms:
+                events.append(
+                    RestChanged(seat, evolve(rest, next_try_ms=min(rest.until_ms, now_ms + PROBE_RESTS_EVERY_MS)))
+                )
             return events
 
         await self.change(decide)
 
-    async def reset(self, provider: str) -> None:
+    async def reset(self, provider: str, key: str | None = None) -> None:
+        """With a key, only its rests end."""
+
         def decide(board: HealthBoard) -> list[HealthEvent]:
-            rests = [RestChanged(target, None) for target in board.rests if target.partition("/")[0] == provider]
-            return [*rests, BreakerChanged(provider, None)] if provider in board.breakers else [*rests]
+            rests = [
+                RestChanged(seat, None)
+                for seat in board.rests
+                if seat.startswith(f"{provider}:{f'{key}/' if key else ''}")
+            ]
+            return [*rests, BreakerChanged(provider, None)] if provider in board.breakers and not key else [*rests]
 
         await self.change(decide)
-
-    def describe_breaker(self, provider: str) -> dict[str, Any]:
-        breaker = self.state.breakers.get(provider)
-        return {
-            "provider": provider,
-            "state": breaker.state(self._clock()) if breaker else "CLOSED",
-            "failureCount": breaker.failures if breaker else 0,
-            "lastFailure": iso(breaker.last_failure_ms) if breaker else None,
-        }
-
-    def describe_rests(self) -> list[dict[str, Any]]:
-        now_ms = self._clock()
-        return [
-            {"provider": target.partition("/")[0], "model": target, "until": iso(rest.until_ms)}
-            for target, rest in self.state.rests.items()
-            if rest.until_ms > now_ms
-        ]

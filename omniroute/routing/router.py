@@ -1,25 +1,26 @@
-"""Makes each decision from the published states, and records enough to make it again."""
+"""Makes each decision from the published states, and notes enough to make it again."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from random import getrandbits
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from eventlog import EventLog, event
-from omniroute.base.clock import Clock
-from omniroute.providers.catalog import ModelCatalog
-from omniroute.providers.registry import Providers, require_provider
-from omniroute.routing.combos import Combos, Step
-from omniroute.routing.decision import POLICY_VERSION, Facts, Route, World, decide
+from eventlog import event
+from omniroute.base.clock import DAY_MS, Clock
+from omniroute.providers.registry import Providers
+from omniroute.routing.combos import Combos
+from omniroute.routing.contest import Facts, Reading
+from omniroute.routing.decision import POLICY_VERSION, Decision, Route, World, decide
+from omniroute.routing.gauges import Gauges
 from omniroute.routing.health import Health
+from omniroute.routing.plan import Plan, Planner
+from omniroute.spend.usage import UsageBook
 
-Readings = dict[str, dict[str, Any]]
-"""What a decision read outside the states, by name and target."""
+RECALLED_ATTEMPTS = 2000
 
 
-@frozen
-class Positions:
+class Positions(NamedTuple):
     """How far into the log each state was when it was read."""
 
     combos: int
@@ -34,63 +35,63 @@ class RouteDecided:
     caller_id: str
     facts: Facts
     now_ms: int
+    seed: int
     positions: Positions
     policy_version: int
     route: Route
-    readings: Readings
+    readings: dict[str, Any]
 
-    def read(self, name: str, step: Step) -> Any:
-        return self.readings.get(name, {}).get(step.target)
+    def read(self, name: Reading, plan: Plan) -> Any:
+        return self.readings.get(name)
 
 
 EVENTS = (RouteDecided,)
 
 
-@frozen
 class Router:
-    _log: EventLog
-    _clock: Clock
-    _combos: Combos
-    _providers: Providers
-    _health: Health
-    _catalog: ModelCatalog
+    def __init__(self, clock: Clock, combos: Combos, providers: Providers, health: Health, gauges: Gauges) -> None:
+        self.gauges = gauges
+        self._clock = clock
+        self._combos = combos
+        self._providers = providers
+        self._health = health
+        self._planner = Planner(combos.state, providers.state)
 
-    async def route(
-        self, request_id: str, caller_id: str, facts: Facts, admit: Callable[[], None]
-    ) -> tuple[Route, World]:
-        """Returns once the decision is committed, so nothing is sent that the log does not know of.
+    async def recall(self, usage: UsageBook) -> None:
+        """At a start, so that latencies, turns and conversations go on where they were."""
+        for row in await usage.latest_attempts(self._clock() - DAY_MS, RECALLED_ATTEMPTS):
+            self.gauges.recall(row, self._combos.state)
 
-        `admit` may still refuse a request that has somewhere to go.
-        """
-        world, now_ms = await self._world(), self._clock()
+    async def world(self) -> World:
+        """It is current until the caller awaits."""
+        await self.gauges.catalog.load(self._providers.state)
+        book, roster = self._combos.state, self._providers.state
+        if self._planner.book is not book or self._planner.roster is not roster:
+            self._planner = Planner(book, roster)
+        return World(self._planner, self._health.state)
+
+    async def route(self, request_id: str, caller_id: str, facts: Facts) -> tuple[RouteDecided, Plan]:
+        """The event is to be committed before anything is sent."""
+        world, now_ms, seed = await self.world(), self._clock(), getrandbits(32)
         positions = Positions(self._combos.position, self._providers.position, self._health.position)
-        readings: Readings = {}
-        route = decide(world, facts, now_ms, partial(self._read, world, readings))
-        if not all(candidate.skipped for candidate in route.candidates):
-            admit()
-        await self._log.append(
-            [RouteDecided(request_id, caller_id, facts, now_ms, positions, POLICY_VERSION, route, readings)]
-        )
-        return route, world
+        readings: dict[str, Any] = {}
 
-    async def preview(self, facts: Facts) -> tuple[Route, World]:
-        """The route that a request would take now. Nothing is recorded."""
-        world = await self._world()
-        return decide(world, facts, self._clock(), partial(self._read, world, {})), world
+        def read(name: Reading, plan: Plan) -> Any:
+            if (value := self.gauges.read(facts, now_ms, name, plan)) is not None:
+                readings[name] = value
+            return value
 
-    async def _world(self) -> World:
-        await self._catalog.load(self._providers.state)
-        return World(self._combos.state, self._providers.state, self._health.state)
+        route, plan, _ = decide(world, facts, now_ms, seed, read)
+        return RouteDecided(
+            request_id, caller_id, facts, now_ms, seed, positions, POLICY_VERSION, route, readings
+        ), plan
 
-    def _read(self, world: World, readings: Readings, name: str, step: Step) -> Any:
-        value = self._catalog.ability(name, world.roster, require_provider(world.roster, step.provider), step.model)
-        if value is not None:
-            readings.setdefault(name, {})[step.target] = value
-        return value
+    def preview(self, world: World, facts: Facts, seed: int = 9999) -> Decision:
+        """The route that a request could take now. Nothing changes. The usual seed is one that never explores."""
+        now_ms = self._clock()
+        return decide(world, facts, now_ms, seed, partial(self.gauges.read, facts, now_ms))
 
     async def world_at(self, positions: Positions) -> World:
-        return World(
-            await self._combos.state_at(positions.combos),
-            await self._providers.state_at(positions.providers),
-            await self._health.state_at(positions.health),
-        )
+        book = await self._combos.state_at(positions.combos)
+        roster = await self._providers.state_at(positions.providers)
+        return World(Planner(book, roster), await self._health.state_at(positions.health))

@@ -1,12 +1,17 @@
 """The words for why a target was skipped or an attempt ended. The log holds only the classes."""
 
 from omniroute.base.clock import iso
-from omniroute.routing.decision import Candidate, Skip
+from omniroute.providers.roster import FIRST_KEY
+from omniroute.routing.decision import Route
+from omniroute.routing.options import ENSEMBLES
+from omniroute.routing.plan import Candidate, Skip
 from omniroute.spend.attempts import AttemptEnded, Outcome
 
 _SKIPS: dict[Skip, str] = {
     "not_allowed": "the caller's key may not use it",
     "not_set_up": "its provider is not set up",
+    "no_key": "its provider has no key for it that is switched on",
+    "key_refused": "it is resting after the provider refused our key",
     "combo_off": "that combo is switched off",
     "breaker_open": "its provider's circuit breaker is open",
     "resting": "it is resting after a rate limit",
@@ -16,7 +21,12 @@ _SKIPS: dict[Skip, str] = {
 }
 _OUTCOMES: dict[Outcome, str] = {
     "answered": "answered",
-    "unfit": "was not called, because it cannot take",
+    "unfit": "was not called, because it cannot take {}",
+    "over_budget": "was not called, because it would pass {}",
+    "unpriced": "was not called, because its price is unknown and {} is a hard limit",
+    "busy": "was not called, because its queue took too long",
+    "reused": "had answered already, so that answer was sent",
+    "not_needed": "was cancelled because the panel had closed",
     "unreachable": "could not be reached",
     "http_error": "answered with an error",
     "error_in_reply": "sent an error inside its reply",
@@ -29,6 +39,31 @@ _OUTCOMES: dict[Outcome, str] = {
     "daemon_stopped": "was cancelled because the daemon stopped",
     "internal_error": "was given up after a fault in the daemon",
 }
+_LEADS = {
+    "conversation": "it holds this conversation's prompt cache",
+    "role": "it is marked as good at the request's role",
+    "exploring": "picked at random, since little is measured of it",
+}
+_STRATEGIES = {
+    "weighted": "drawn by weight",
+    "round-robin": "its turn had come",
+    "random": "drawn at random",
+    "strict-random": "next in the shuffled deck",
+    "p2c": "the better of two drawn at random",
+    "least-used": "the least used",
+    "cost-optimized": "the lowest input price",
+    "context-optimized": "the largest context window",
+    "lkgp": "the last to answer, or else first in order",
+    "headroom": "the most quota left",
+    "reset-window": "the soonest quota reset",
+    "reset-aware": "the best mix of quota left and time to its reset",
+    "quota-weighted": "drawn by quota left",
+    "cache-optimized": "the prompt's prefix maps to it",
+    "context-relay": "first in order with quota to spare",
+    "fusion": "a voice of the panel",
+    "pipeline": "a stage of the pipeline",
+    "auto": "ranked first by the auto rule",
+}
 
 
 def skip_reason(candidate: Candidate) -> str:
@@ -38,18 +73,28 @@ def skip_reason(candidate: Candidate) -> str:
 
 def attempt_cause(attempt: AttemptEnded) -> str:
     status = f" (HTTP {attempt.status})" if attempt.status and attempt.status >= 300 else ""
-    return _OUTCOMES[attempt.outcome] + (f" {attempt.dropped[0]}" if attempt.outcome == "unfit" else status)
+    return _OUTCOMES[attempt.outcome].format(*attempt.dropped) + status
 
 
-def summary(candidates: tuple[Candidate, ...], attempts: list[AttemptEnded]) -> str:
+def name_of(each: Candidate | AttemptEnded) -> str:
+    return f"{each.provider}/{each.model}" + (f" (key {each.key})" if each.key not in ("", FIRST_KEY) else "")
+
+
+def why_first(route: Route) -> str:
+    return _LEADS.get(route.lead) or _STRATEGIES.get(route.strategy or "", "first in order that was available")
+
+
+def summary(route: Route, attempts: list[AttemptEnded]) -> str:
     """The route in one line, up to the target at which it ended."""
-    tried = {(attempt.provider, attempt.model): attempt for attempt in attempts}
+    if route.strategy in ENSEMBLES:
+        return "; ".join(f"{name_of(attempt)} {attempt_cause(attempt)}" for attempt in attempts[:40])
+    tried = {(attempt.provider, attempt.model, attempt.key): attempt for attempt in attempts}
     parts = []
-    for candidate in candidates:
+    for candidate in route.candidates:
         if candidate.skipped:
-            parts.append(f"{candidate.target} was skipped: {skip_reason(candidate)}")
-        elif attempt := tried.get((candidate.provider, candidate.model)):
-            parts.append(f"{candidate.target} {attempt_cause(attempt)}")
-            if attempt.last:
+            parts.append(f"{name_of(candidate)} was skipped: {skip_reason(candidate)}")
+        elif attempt := tried.get(candidate[:3]):
+            parts.append(f"{name_of(candidate)} {attempt_cause(attempt)}")
+            if attempt.final:
                 break
     return "; ".join(parts if len(parts) <= 40 else [*parts[:20], f"{len(parts) - 39} more", *parts[-19:]])

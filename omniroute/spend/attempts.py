@@ -1,6 +1,6 @@
-"""The record of one call to a provider, from which all usage is derived."""
+"""The records of calls to providers, from which all usage is derived."""
 
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 from attrs import frozen
 
@@ -8,21 +8,25 @@ from eventlog import event
 from omniroute.spend.prices import Rates
 from omniroute.wire.reply import Usage
 
-Outcome = Literal[
-    "answered",
-    "unfit",
-    "unreachable",
-    "http_error",
-    "error_in_reply",
-    "invalid_reply",
-    "cut",
-    "first_output_timeout",
-    "idle_timeout",
-    "deadline",
-    "caller_left",
-    "daemon_stopped",
-    "internal_error",
+Uncalled = Literal["unfit", "over_budget", "unpriced", "busy", "reused"]
+Cancelled = Literal["deadline", "caller_left", "daemon_stopped", "internal_error", "not_needed"]
+Failure = Literal[
+    "unreachable", "http_error", "error_in_reply", "invalid_reply", "cut", "first_output_timeout", "idle_timeout"
 ]
+Outcome = Literal["answered", Uncalled, Cancelled, Failure]
+UNCALLED = frozenset(get_args(Uncalled))
+FAILURES = frozenset(get_args(Failure))
+
+
+class Traits(NamedTuple):
+    """What routing may know of a request's content. The two tags are keyed hashes."""
+
+    conversation: int = 0
+    continues: bool = False
+    prefix: int = 0
+    has_images: bool = False
+    has_tools: bool = False
+    embeddings: bool = False
 
 
 @event("requests", "attempt_ended", topic="request_id")
@@ -33,6 +37,7 @@ class AttemptEnded:
     combo: str | None
     provider: str
     model: str
+    key: str
     outcome: Outcome
     status: int | None
     offset_ms: int
@@ -44,10 +49,50 @@ class AttemptEnded:
     """The provider reported no usage, so it was worked out from sizes."""
     rates: Rates | None
     nano_usd: int | None
-    last: bool
-    """No further attempt follows."""
-    dropped: tuple[str, ...] = ()
-    """The names of what the target was not sent, or if it is unfit, of what it cannot take."""
+    final: bool
+    """It is the request's answer."""
+    fell_back: bool
+    traits: Traits
+    cache_marked: bool
+    slot: int | None
+    """That of the reservation which it settles."""
+    dropped: tuple[str, ...]
+    """The names of what the target was not sent, or if it was not called, of what stood in the way."""
 
 
-EVENTS = (AttemptEnded,)
+@event("requests", "failed", topic="request_id")
+@frozen
+class RequestFailed:
+    request_id: str
+    caller_id: str
+    combo: str | None
+    duration_ms: int
+    code: str
+
+
+@event("requests", "reserved", topic="request_id")
+@frozen
+class Reserved:
+    """Comes before a call under a hard budget, with the most that the call can cost."""
+
+    slot: int
+    """Unique among open reservations, and then used again, which keeps their table small."""
+    request_id: str
+    caller_id: str
+    combo: str | None
+    provider: str
+    model: str
+    key: str
+    nano_usd: int
+
+
+@event("requests", "reservation_lost", topic="reserved.request_id")
+@frozen
+class ReservationLost:
+    """The daemon died during the call, so nobody knows what it cost."""
+
+    reserved: Reserved
+    reserved_ms: int
+
+
+EVENTS = (AttemptEnded, RequestFailed, Reserved, ReservationLost)

@@ -1,4 +1,4 @@
-"""The price of a model: the owner's if set, else the one in the bundled genai-prices list, else unknown."""
+"""The price of a model: the owner's if set, else the synced one, else that bundled from genai-prices, else unknown."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from attrs import fields_dict, frozen
 from omniroute.base.clock import moment
 from omniroute.base.money import to_nano_usd
 from omniroute.providers.catalog import ModelCatalog
-from omniroute.providers.roster import ModelFacts, Provider
+from omniroute.providers.roster import Provider, Roster
 from omniroute.wire.reply import Usage
 
 
@@ -27,6 +27,17 @@ class Rates:
         for_an_hour = usage.cache_write_1h * (self.cache_write_1h - self.cache_write)
         return (fresh + cached + for_an_hour + 500_000) // 1_000_000
 
+    def saving(self, usage: Usage) -> int:
+        """What the provider's prompt cache took off the bill. Writing to it costs extra, so this may be negative."""
+        if not (usage.cache_read or usage.cache_write):
+            return 0
+        return self.nano_usd(Usage(usage.prompt, usage.output)) - self.nano_usd(usage)
+
+    @property
+    def blended(self) -> int:
+        """One figure by which to compare models."""
+        return (6 * self.input + 4 * self.output) // 10
+
 
 @frozen
 class PriceList:
@@ -34,16 +45,17 @@ class PriceList:
 
     def rates(
         self,
-        provider: Provider,
+        roster: Roster,
+        provider_name: str,
         model: str,
-        declared: ModelFacts,
         *,
-        prompt_tokens: int,
         at_ms: int,
+        prompt_tokens: int = 0,
         input_only: bool = False,
     ) -> Rates | None:
         known: dict[str, int] = {}
-        if declared.input_price is None or declared.output_price is None:
+        provider, declared = roster.get(provider_name), roster.facts(provider_name, model)
+        if provider and (declared.input_price is None or declared.output_price is None):
             known = self._listed_prices(provider, model, prompt_tokens, at_ms)
         if declared.input_price is not None:  # Listed cache prices belong to the listed input price.
             known = {"input": declared.input_price} | ({"output": known["output"]} if "output" in known else {})
@@ -63,6 +75,8 @@ class PriceList:
     def _listed_prices(self, provider: Provider, model: str, prompt_tokens: int, at_ms: int) -> dict[str, int]:
         if provider.is_free or (provider.preset_name == "openrouter" and model.endswith(":free")):
             return {"input": 0, "output": 0}
+        if synced := self._catalog.synced_entry(provider, model):
+            return synced.prices(prompt_tokens)
         if (listed := self._catalog.bundled(provider.preset.price_list, model)) is None:
             return {}
         prices = vars(listed.get_prices(moment(at_ms)))

@@ -54,6 +54,10 @@ def bad_arguments(called: Tool, problem: Refusal) -> Refusal:
     return Refusal(400, "invalid_arguments", message, field=problem.field)
 
 
+def facts_named(*names: str) -> Callable[[Result], Mapping[str, object]]:
+    return lambda result: {name: result[name] for name in names}
+
+
 def tool(
     *scopes: str,
     effect: Effect = "reads",

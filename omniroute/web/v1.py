@@ -13,13 +13,15 @@ from omniroute.base.errors import Refusal, not_found, quoted
 from omniroute.base.faults import as_refusal
 from omniroute.base.presence import Presence
 from omniroute.gateway.attempt import Attempt
+from omniroute.gateway.call import Call
 from omniroute.gateway.counting import TokenCounter
 from omniroute.gateway.history import ResponseHistory
 from omniroute.gateway.offers import Offers
-from omniroute.gateway.pipeline import Call, Gateway
+from omniroute.gateway.pipeline import Gateway
 from omniroute.web.asgi import Exchange
 from omniroute.web.event_stream import HEADERS, PING_EVERY_S
 from omniroute.web.guard import Guard, Visit
+from omniroute.web.wishes import read_wishes
 from omniroute.wire.formats import CALLERS
 from omniroute.wire.inbound import FIELDS, Format, Inbound
 
@@ -53,7 +55,8 @@ class V1:
         exchange.reply_headers.append((b"x-request-id", request_id.encode()))
         if format == "anthropic":
             exchange.reply_headers.append((b"request-id", request_id.encode()))
-        stream = _Stream(exchange)
+        notices: dict[str, str] = {}
+        stream = _Stream(exchange, notices)
         try:
             self._guard.check_origin(exchange)
             caller = self._guard.admit(Visit.of(exchange))
@@ -68,12 +71,16 @@ class V1:
                 if path == _COUNT_TOKENS:
                     await exchange.reply_json(200, jsonio.encode(await self._counter.count(request, caller)))
                 else:
-                    await self._complete(exchange, stream, Call(request_id, caller, request))
+                    await self._complete(
+                        exchange, stream, Call(request_id, caller, request, read_wishes(exchange), notices=notices)
+                    )
         except Exception as error:
             refusal, side = as_refusal(error), CALLERS[format]
             if exchange.started:
                 await exchange.write(side.error_event(refusal, request_id, stream.last_output), last=True)
             else:
+                if refusal.code == "budget_exceeded":  # The official SDKs would repeat any other 429.
+                    exchange.reply_headers.append((b"x-should-retry", b"false"))
                 await exchange.refuse(refusal, side.error_body(refusal))
 
     async def _read(self, exchange: Exchange, format: Format, caller: Caller) -> Inbound:
@@ -115,7 +122,7 @@ class V1:
         if request.stream:
             await stream.send(answer.attempt, ending, last=True)
         else:
-            _name_target(exchange, answer.attempt)
+            _describe(exchange, answer.attempt, call.notices)
             await exchange.reply_json(200, ending)
 
 
@@ -131,8 +138,9 @@ def _check_route(exchange: Exchange, path: str) -> None:
 class _Stream:
     """The caller's side of a request. Its headers wait for the first output or the first ping."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Exchange, notices: dict[str, str]) -> None:
         self.last_output = b""
+        self._notices = notices
         self._exchange = exchange
         self._writing = trio.Lock()
         self._ping_at = trio.current_time() + PING_EVERY_S
@@ -147,7 +155,7 @@ class _Stream:
                 if attempt is not None:
                     self.last_output = data
                 if not self._exchange.started:
-                    _name_target(self._exchange, attempt)
+                    _describe(self._exchange, attempt, self._notices)
                     await self._exchange.start(200, _STREAM_HEADERS)
                 await self._exchange.write(data, last=last)
         finally:
@@ -165,7 +173,8 @@ class _Stream:
                 await self.send(None, ping)
 
 
-def _name_target(exchange: Exchange, attempt: Attempt | None) -> None:
+def _describe(exchange: Exchange, attempt: Attempt | None, notices: dict[str, str]) -> None:
+    exchange.reply_headers += [(name.encode(), text.encode()) for name, text in notices.items()]
     if attempt is not None:
         exchange.reply_headers += [
             (b"x-omniroute-provider", attempt.provider.name.encode()),

@@ -71,6 +71,8 @@ class Target:
     quirks: Quirks
     recall: Recall
     max_output_tokens: int | None = None
+    needs_limit: bool = False
+    """A budget rests on `max_output_tokens`, so it is sent even if the caller set none."""
 
     def held(self, call_id: Any, arguments: Any) -> Any:
         return self.recall.held(call_id, arguments) if self.quirks.signatures and isinstance(call_id, str) else None
@@ -139,7 +141,8 @@ class Draft:
 
     def limit_output(self, wanted: Any, target: Target) -> Any:
         cap = target.max_output_tokens
-        if cap and isinstance(wanted, int) and wanted > cap:
+        unset = not isinstance(wanted, int) or wanted < 1
+        if cap and (target.needs_limit if unset else wanted > cap):
             self.note(f"output tokens above {cap}")
             wanted = cap
         self.output_limit = wanted if isinstance(wanted, int) else None

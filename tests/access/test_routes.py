@@ -6,6 +6,7 @@ import pytest
 
 from omniroute import daemon as daemon_module
 from omniroute.web import v1
+from tests.support.daemon import closed_port
 
 MANAGERS = {"owner", "manage", "admin key", "admin token"}
 WRITERS = MANAGERS | {"write token"}
@@ -14,6 +15,7 @@ MCP_CLIENTS = MANAGERS | {"connect", "all tools", "completions"}
 GATEWAY_CLIENTS = {"owner", "all tools", "completions"}
 REMOTE_MCP_CLIENTS = MANAGERS | {"connect"}
 
+FEED_PATHS = ("pricing/sync", "radar/sync", "radar/import", "proxies/sync", "proxies/import")
 EXPECTED = {
     **{f"{method} {path}": GATEWAY_CLIENTS for path, method in v1.ROUTES.items()},
     **{
@@ -49,6 +51,18 @@ EXPECTED = {
     "POST /api/providers": MANAGERS,
     "DELETE /api/providers/x": MANAGERS,
     "POST /api/providers/x/reset": MANAGERS,
+    "GET /api/providers/x": READERS,
+    "PATCH /api/providers/x": MANAGERS,
+    "PUT /api/providers/x": MANAGERS,
+    "GET /api/provider-nodes": READERS,
+    "POST /api/provider-nodes": MANAGERS,
+    "DELETE /api/provider-nodes/x": MANAGERS,
+    "GET /api/usage": READERS | {"all tools"},
+    "GET /api/budgets": READERS,
+    "DELETE /api/budgets/guards/x": MANAGERS,
+    "POST /api/replay": READERS,
+    "GET /api/history": READERS,
+    **{f"POST /api/{path}": MANAGERS for path in FEED_PATHS},
     "GET /api/models": READERS,
     "PATCH /api/models": MANAGERS,
     "DELETE /api/models/x": MANAGERS,
@@ -85,6 +99,8 @@ async def test_every_route_admits_exactly_those_it_should(daemon, monkeypatch, r
     }
     assert served == {route for route in EXPECTED if " /v1" not in route}
 
+    nowhere = f"http://127.0.0.1:{closed_port()}"
+    await daemon.api("PATCH", "/settings", dict.fromkeys(("priceSource", "radarUrl", "proxyFeedUrl"), nowhere))
     callers = await credentials(daemon)
     monkeypatch.setattr(apps[0], "view_functions", apps[0].view_functions | {"system.shutdown": lambda: "spared"})
     for route, allowed in EXPECTED.items():

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from attrs import frozen
 
-from . import gateway_workloads
+from . import gateway_workloads, history_workloads
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
 from .processes import let_settle, rss_mb
@@ -112,4 +112,6 @@ WORKLOADS = {
     "idle-memory": Workload(idle_memory, "MB"),
     "sessions": Workload(sessions, f"MB/{SESSIONS}"),
     "cli": Workload(cli, "s", COMMANDS),
+    "decision": Workload(history_workloads.decision, "median ms", history_workloads.DECISION_PARTS),
+    "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
 }

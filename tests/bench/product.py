@@ -1,4 +1,4 @@
-"""OmniRoute, set up through its CLI as a user would, with a priced model behind each combo."""
+"""OmniRoute, set up through its CLI as a user would, with a priced model behind each combo and a hard budget."""
 
 import json
 import os
@@ -23,7 +23,9 @@ class Product:
         scratch.serve(EXECUTABLE, "serve", "--port", str(self.port), port=self.port, ready_path="/healthz")
         scratch.callback(self.end_daemon)
         self.headers = {"Authorization": f"Bearer {self.cli('token').strip()}"}
-        key = {"STAND_IN_KEY": provider.KEY}
+        self.cli("budget", "set", "--daily-usd", "1000000")
+        self.provider_url, self.small_model = provider_url, next(iter(provider.MODELS))
+        key = self.key = {"STAND_IN_KEY": provider.KEY}
         self.cli("providers", "add", "standin", "--base-url", provider_url, "--api-key-env", *key, env=key)
         for model in provider.MODELS:
             self.cli("models", "set", f"standin/{model}", "--input-price", "1", "--output-price", "2")

@@ -22,7 +22,7 @@ async def test_from_nothing_to_an_explained_answer(daemon, shell, nursery):
     explained = await shell.run("explain")
     assert "[b]my combo" in explained and "could not be reached" in explained and "Cost: $0.00045\n" in explained
     assert (await shell.json("call", "cost_report", '{"period": "day"}'))["totalCost"] == 0.00045
-    assert [each["key"] for each in await shell.json("providers", "list")] == [None, "stored"]
+    assert [each["keys"] for each in await shell.json("providers", "list")] == [[], ["default"]]
     await shell.run("combos", "remove", "[b]my combo")
     await shell.run("models", "remove", "up/org/m")
     assert await shell.json("combos", "list") == await shell.json("models", "list") == []

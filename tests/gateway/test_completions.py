@@ -5,7 +5,6 @@ import pytest
 import trio
 import trustme
 
-from omniroute.providers import http
 from omniroute.web import listener, v1
 from tests.support.daemon import MESSAGES, background, events_of, text_of, until
 from tests.support.provider import DROP, HANG, Provider, Reply, chunk, ending, opening, streamed, text, whole
@@ -31,7 +30,8 @@ async def test_models_lists_combos_and_what_providers_offer(daemon):
     await daemon.combo("off", "a/m")
     await daemon.tool("switch_combo", comboId="off", active=False)
     client = daemon.openai()
-    assert [model.id async for model in client.models.list()] == ["c", "a/m", "a/org/other", "b/m", "b/org/other"]
+    names = [model.id async for model in client.models.list()]
+    assert names[:7] == ["c", "a/m", "a/org/other", "b/m", "b/org/other", "auto", "auto/coding"]
     assert (await client.models.retrieve("a/org/other")).owned_by == "a"
 
 
@@ -201,12 +201,11 @@ async def test_a_connection_that_the_provider_closed_while_idle_is_not_used(daem
 
 
 @pytest.mark.parametrize("trusted", [True, False])
-async def test_tls_is_verified(daemon, nursery, tmp_path, monkeypatch, trusted):
+async def test_tls_is_verified(daemon, nursery, tmp_path, trusted):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("localhost").configure_cert(context)
     (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    http._tls_context.cache_clear()
+    await daemon.restart(environ={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
     provider = await nursery.start(Provider().serve, context)
     await daemon.api("POST", "/providers", {"name": "tls", "baseUrl": provider.url})
     for _ in range(2):

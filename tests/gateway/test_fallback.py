@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from omniroute.gateway.pipeline import MAX_ATTEMPTS
+from omniroute.gateway.journey import MAX_CALLS
 from tests.support.daemon import background, text_of, until
 from tests.support.provider import DROP, Reply, chunk, error, json_reply, opening, whole
 
@@ -130,7 +130,7 @@ async def test_one_limit_covers_all_attempts(daemon):
     provider.default = error(404)
     await daemon.combo("wide", *(f"a/m{number}" for number in range(100)))
     assert (await daemon.chat("wide")).status_code == 404
-    assert len(provider.received) == MAX_ATTEMPTS
+    assert len(provider.received) == MAX_CALLS
 
 
 async def test_secrets_and_content_stay_out_of_errors_and_off_the_disk(daemon):

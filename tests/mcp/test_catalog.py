@@ -10,15 +10,15 @@ from tests.support.daemon import until
 from tests.support.mcp import CONTRACT, Session, checked
 from tests.support.processes import initialize, rpc, tool_call
 
-NOT_SERVED = {"strategy"}
-"""Arguments with fewer values than the contract lists."""
+NOT_SERVED = {"jev", "expiry-first", "decision", "nadir"}
+"""Three values that nothing defines, and one that would send prompts to a third party."""
 
 
 def assert_accepts(ours, promised, path):
     assert set(ours.get("required", ())) <= set(promised.get("required", ())), path
     assert ours.get("type") == promised.get("type") or {ours["type"], promised["type"]} == {"integer", "number"}, path
-    if "enum" in ours and path.rpartition(".")[2] not in NOT_SERVED:
-        assert set(ours["enum"]) >= set(promised["enum"]), path
+    if "enum" in ours:
+        assert set(ours["enum"]) >= set(promised["enum"]) - NOT_SERVED, path
     for bound in ("minimum", "maximum", "minLength", "maxLength"):
         assert bound not in promised or ours.get(bound) == promised[bound], f"{path} {bound}"
     for name, field in promised.get("properties", {}).items():
@@ -83,8 +83,11 @@ async def test_the_environment_and_meta_narrow_scopes_but_never_widen_them(daemo
     key = await daemon.key("read:combos", "read:health")
     for environ, expected in [
         (enforcing, []),
-        (enforcing | {"OMNIROUTE_MCP_SCOPES": "read:combos"}, ["list_combos"]),
-        (enforcing | {"OMNIROUTE_MCP_SCOPES": "read:combos,write:*", "OMNIROUTE_API_KEY": key}, ["list_combos"]),
+        (enforcing | {"OMNIROUTE_MCP_SCOPES": "read:combos"}, ["list_combos", "get_combo_metrics"]),
+        (
+            enforcing | {"OMNIROUTE_MCP_SCOPES": "read:combos,write:*", "OMNIROUTE_API_KEY": key},
+            ["list_combos", "get_combo_metrics"],
+        ),
     ]:
         async with shell.mcp(**environ) as client:
             assert await listed(client) == expected

@@ -33,7 +33,10 @@ async def test_two_official_clients_at_once_call_hear_progress_and_cancel(daemon
         heard.append(message)
 
     async with official_client(daemon, None, path, mode) as owner, official_client(daemon, reader, path, mode) as other:
-        assert [tool.name for tool in (await other.list_tools()).tools] == ["omniroute_list_combos"]
+        assert [tool.name for tool in (await other.list_tools()).tools] == [
+            "omniroute_list_combos",
+            "omniroute_get_combo_metrics",
+        ]
         arguments = {"model": "a/m", "messages": MESSAGES}
         routed = await owner.call_tool("omniroute_route_request", arguments, progress_callback=hear)
         assert (routed.structured_content["response"]["content"], heard) == ("Hello", ["Asking a/m"])

@@ -6,7 +6,7 @@ import trio
 
 from actors import ActorCrashed
 from omniroute.routing import explain
-from omniroute.routing.decision import Route
+from omniroute.routing.decision import Decision, Route
 from tests.support.daemon import until
 from tests.support.provider import error
 
@@ -46,7 +46,7 @@ async def test_an_explanation_stays_true_whatever_happens_later(daemon):
 async def test_a_policy_that_decides_otherwise_is_reported_and_the_record_stands(daemon, monkeypatch):
     await daemon.pair()
     await daemon.chat()
-    monkeypatch.setattr(explain, "decide", lambda *_: Route(None, None, ()))
+    monkeypatch.setattr(explain, "decide", lambda *_: Decision(Route(None, None, ()), None, None))
     found = await daemon.explain()
     assert (found["replay"]["matches"], found["decision"]["providerSelected"]) == (False, "a")
 

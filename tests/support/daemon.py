@@ -123,7 +123,20 @@ class Daemon:
         await self.combo("c", "a/m", "b/m")
         return first, second
 
-    async def chat(self, model="c", headers=None, **fields):
+    async def three(self, strategy, **config):
+        """The combo `c` of three stand-ins: `a` is the dearest and `c` the cheapest."""
+        providers = [
+            await self.provider(name, prices=(price, price)) for name, price in zip("abc", (30, 20, 10), strict=True)
+        ]
+        await self.combo("c", "a/m", "b/m", "c/m", strategy=strategy, config=config)
+        return providers
+
+    async def who(self, count=1, model="c", **options):
+        """The providers that answer so many requests in a row, as one string."""
+        return "".join([(await self.chat(model, **options)).headers["x-omniroute-provider"] for _ in range(count)])
+
+    async def chat(self, model="c", headers=None, key=None, **fields):
+        headers = {**(headers or {}), **({"authorization": f"Bearer {key}"} if key else {})}
         return await self.http.post(
             "/v1/chat/completions", json={"model": model, "messages": MESSAGES, **fields}, headers=headers
         )
@@ -171,6 +184,18 @@ async def until(condition):
         while not (found := await result if hasattr(result := condition(), "__await__") else result):
             await trio.sleep(0.01)
     return found
+
+
+async def at_once(count, function):
+    results = []
+
+    async def run():
+        results.append(await function())
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(run)
+    return results
 
 
 @asynccontextmanager

@@ -145,3 +145,13 @@ class Provider:
                 await trio.sleep(part)
         await stream.send_all(head + connection.send(h11.EndOfMessage()))
         return True
+
+
+def answer(headers=(), after_s=0, content="Hello", usage=USAGE):
+    reply = whole(content, usage)
+    return Reply([after_s, *reply.parts], headers=reply.headers | dict(headers))
+
+
+def quota(left, reset="1m", limit=100):
+    names = (f"x-ratelimit-{word}-requests" for word in ("limit", "remaining", "reset"))
+    return answer(zip(names, (str(limit), str(left), reset), strict=True))

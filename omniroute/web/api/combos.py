@@ -1,47 +1,46 @@
 """Combos."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
 from quart import Blueprint, Response
 
+from omniroute.base.errors import Refusal
 from omniroute.providers.registry import Providers
-from omniroute.routing.combos import Combo, Combos, Strategy, describe_combo
-from omniroute.web.rest import body, caller, json
+from omniroute.routing.book import Combo, describe_combo
+from omniroute.routing.combos import Combos, ComboSpec
+from omniroute.web.rest import body, caller, json, page
 
-Description = Annotated[str, Meta(max_length=2000)]
-
-
-class NewCombo(Struct):
-    name: str
-    models: list[str]
-    strategy: Strategy = "priority"
-    description: Description | None = None
-
-
-class ComboChanges(Struct, rename="camel"):
-    models: list[str] | None = None
-    strategy: Strategy | None = None
-    description: Description | None = None
-    is_active: bool | None = None
+_CODES = {
+    "invalid_json": "COMBO_001",
+    "invalid_request": "COMBO_002",
+    "name_taken": "COMBO_004",
+    "cycle": "COMBO_005",
+    "not_found": "COMBO_007",
+}
 
 
 def routes(combos: Combos, providers: Providers) -> Blueprint:
     api = Blueprint("combos", __name__, url_prefix="/api")
 
-    def record(combo: Combo) -> dict[str, object]:
-        return describe_combo(combo, combos.state, providers.state)
+    def record(combo: Combo, spec: ComboSpec | None = None) -> dict[str, object]:
+        found = describe_combo(combo, combos.state, providers.state)
+        if spec and (unused := spec.unused()):
+            found["warning"] = f"Not options, and not stored: {', '.join(unused)}. {found.get('warning', '')}".strip()
+        return found
+
+    @api.errorhandler(Refusal)
+    async def refuse(refusal: Refusal) -> Response:
+        details = [{"field": refusal.field, "message": refusal.message}] if refusal.field else []
+        error = {"code": _CODES.get(refusal.code, refusal.code), "message": refusal.message, "category": "COMBO"}
+        return json({"error": {**error, "details": details}}, refusal.status)
 
     @api.get("/combos")
     async def list_combos() -> Response:
-        rows = [record(combo) for combo in combos.state.by_name.values()]
-        return json({"combos": rows, "total": len(rows)})
+        found = list(combos.state.by_name.values())
+        return json({"combos": list(map(record, page(found))), "total": len(found)})
 
     @api.post("/combos")
     async def create_combo() -> Response:
-        new = await body(NewCombo)
-        combo = await combos.create(new.name, new.models, caller(), strategy=new.strategy, description=new.description)
-        return json(record(combo), 201)
+        spec = await body(ComboSpec)
+        return json(record(await combos.create(spec, caller()), spec), 201)
 
     @api.get("/combos/<path:id_or_name>")
     async def get_combo(id_or_name: str) -> Response:
@@ -49,16 +48,8 @@ def routes(combos: Combos, providers: Providers) -> Blueprint:
 
     @api.route("/combos/<path:id_or_name>", methods=["PATCH", "PUT"])
     async def edit_combo(id_or_name: str) -> Response:
-        given = await body(ComboChanges)
-        combo = await combos.edit(
-            id_or_name,
-            caller(),
-            members=given.models,
-            strategy=given.strategy,
-            description=given.description,
-            active=given.is_active,
-        )
-        return json(record(combo))
+        spec = await body(ComboSpec)
+        return json(record(await combos.edit(id_or_name, spec, caller()), spec))
 
     @api.delete("/combos/<path:id_or_name>")
     async def remove_combo(id_or_name: str) -> Response:

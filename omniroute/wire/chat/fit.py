@@ -41,6 +41,8 @@ def fit(draft: Draft, target: Target, stream: bool) -> str:
         if name in fields and (limit := draft.open(name)) is not None:
             del fields[name]
             fields[quirks.limit_field or name] = draft.limit_output(limit, target)
+    if target.needs_limit and not draft.output_limit:
+        fields[quirks.limit_field or "max_tokens"] = draft.limit_output(None, target)
     if not quirks.output_schema and draft.open_object("response_format").get("type") == "json_schema":
         raise Unfit("an output schema")
     renaming = _fit_tools(draft, target)

@@ -17,7 +17,7 @@ def fit(draft: Draft, target: Target, stream: bool) -> str:
     fields, quirks = draft.fields, target.quirks
     fields |= {"model": target.model, "stream": stream}
     draft.drop(*quirks.drop)
-    if "max_tokens" in fields:
+    if "max_tokens" in fields or target.needs_limit:
         fields["max_tokens"] = draft.limit_output(draft.open("max_tokens"), target)
     if not quirks.output_schema and draft.open_object("output_config").get("format"):
         raise Unfit("an output schema")

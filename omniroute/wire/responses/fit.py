@@ -15,7 +15,7 @@ def fit(draft: Draft, target: Target, stream: bool) -> str:
     draft.drop(*quirks.drop, *["reasoning", "include"] * (quirks.thinking == "none"))
     if quirks.efforts and isinstance(effort := draft.open_object("reasoning").get("effort"), str):
         fields["reasoning"]["effort"] = target.effort(effort)
-    if "max_output_tokens" in fields:
+    if "max_output_tokens" in fields or target.needs_limit:
         fields["max_output_tokens"] = draft.limit_output(draft.open("max_output_tokens"), target)
     match draft.open("text"):
         case {"format": {"type": "json_schema"}} if not quirks.output_schema:

@@ -1,0 +1,100 @@
+"""Opens a connection to a server, straight or through a proxy's tunnel. TLS is verified end to end either way."""
+
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cached_property
+from urllib.parse import unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpcore2
+import trio
+
+from omniroute.base.loopback import is_loopback
+
+CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+
+
+class Unreachable(Exception):
+    """No connection was made, so nothing was sent."""
+
+
+class Dialler:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+
+    async def connect(
+        self, origin: httpcore2.Origin, proxy: str | None, timeout_s: float
+    ) -> httpcore2.AsyncNetworkStream:
+        host, secure = origin.host.decode(), origin.scheme == b"https"
+        proxy = (proxy or self._proxy_for(host, origin.port)) if secure else None
+        context = self._tls if secure else None
+        try:
+            with trio.fail_after(timeout_s):
+                if proxy:
+                    stream = await self._tunnel(
+                        proxy, f"[{host}]:{origin.port}" if ":" in host else f"{host}:{origin.port}"
+                    )
+                else:
+                    stream = await httpcore2.TrioBackend().connect_tcp(host, origin.port)
+                try:
+                    return await stream.start_tls(context, server_hostname=host) if context else stream
+                except trio.Cancelled:
+                    with trio.CancelScope(shield=True):
+                        await stream.aclose()
+                    raise
+        except trio.TooSlowError:
+            problem = f"no connection within {timeout_s:g} s"
+        except (httpcore2.NetworkError, httpcore2.ProtocolError, UnicodeError) as error:
+            problem = root_cause(error)
+        raise Unreachable(problem + ", through the proxy" * bool(proxy))
+
+    def _proxy_for(self, host: str, port: int) -> str | None:
+        proxy, exempt = (
+            self._environ.get(name) or self._environ.get(name.upper()) for name in ("https_proxy", "no_proxy")
+        )
+        direct = not proxy or is_loopback(host) or proxy_bypass_environment(f"{host}:{port}", {"no": exempt or ""})
+        return None if direct else proxy
+
+    async def _tunnel(self, proxy: str, address: str) -> httpcore2.AsyncNetworkStream:
+        origin, headers = parse_proxy(proxy)
+        connection = httpcore2.AsyncHTTPConnection(origin, ssl_context=self._tls)
+        url = httpcore2.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=address)
+        reply = await connection.handle_async_request(
+            httpcore2.Request("CONNECT", url, headers=[("host", address), *headers])
+        )
+        if not 200 <= reply.status < 300:
+            await connection.aclose()
+            raise Unreachable(f"the proxy refused a tunnel (HTTP {reply.status})")
+        stream: httpcore2.AsyncNetworkStream = reply.extensions["network_stream"]
+        return stream
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            context = httpcore2.default_ssl_context()
+            for path in filter(None, map(self._environ.get, CA_VARIABLES)):
+                context.load_verify_locations(path)
+        except OSError as error:
+            raise Unreachable(f"the file in {' or '.join(CA_VARIABLES)} cannot be used: {error}") from None
+        return context
+
+
+def parse_proxy(url: str) -> tuple[httpcore2.Origin, list[tuple[str, str]]]:
+    """Its origin, and the headers that log in to it."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host, port = (parts.hostname or "").encode("ascii"), parts.port
+        if parts.scheme not in ("http", "https") or not host or b" " in host:
+            raise ValueError
+    except ValueError:
+        raise Unreachable("a proxy is written http://HOST:PORT or https://HOST:PORT; SOCKS is not supported") from None
+    login = b64encode(f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()).decode()
+    origin = httpcore2.Origin(parts.scheme.encode(), host, port or (443 if parts.scheme == "https" else 80))
+    return origin, [("proxy-authorization", f"Basic {login}")] if parts.username else []
+
+
+def root_cause(error: BaseException) -> str:
+    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
+        error = inner
+    return str(error) or type(error).__name__

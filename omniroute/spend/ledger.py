@@ -1,0 +1,222 @@
+"""Holds hard budgets: a call reserves the most that it can cost before it is sent, and settles on what it did cost.
+
+Checking and reserving are one step with no await between them. The sums in memory are those of the usage tables.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import trio
+from attrs import define, frozen
+
+from eventlog import EventLog, StorageError
+from omniroute.base.clock import iso, iso_or_none
+from omniroute.base.money import dollars, to_usd
+from omniroute.spend.attempts import AttemptEnded, ReservationLost, Reserved
+from omniroute.spend.budgets import EVERYONE, Budget
+from omniroute.spend.tables import SUBJECT
+from omniroute.spend.usage import UsageBook
+
+logger = logging.getLogger(__name__)
+
+WAIT_S = 60
+"""For the reservations of other calls, if only they are in the way."""
+WARN_AT_SHARE = 0.8
+
+
+@frozen
+class Need:
+    """What a call may cost."""
+
+    prompt_nano_usd: int
+    output_rate: int
+    """For a million tokens."""
+    wanted_tokens: int
+    least_tokens: int
+
+    def cost(self, output_tokens: int) -> int:
+        return self.prompt_nano_usd - (-output_tokens * self.output_rate // 1_000_000)
+
+    def tokens_within(self, nano_usd: int) -> int | None:
+        if self.cost(self.wanted_tokens) <= nano_usd:
+            return self.wanted_tokens
+        if self.cost(self.least_tokens) <= nano_usd:
+            return (nano_usd - self.prompt_nano_usd) * 1_000_000 // self.output_rate
+        return None
+
+
+@frozen
+class Hold:
+    slot: int
+    holders: tuple[str, ...]
+    nano_usd: int
+    output_tokens: int
+
+
+class OverBudget(Exception):
+    def __init__(self, budget: Budget, left: int, needed: int, *, only_held: bool) -> None:
+        self.budget = budget
+        self.only_held = only_held
+        """Other calls had reserved what was missing."""
+        self.left = max(left, 0)
+        self.needed = needed
+
+
+@define
+class _Account:
+    since_ms: int
+    position: int
+    """The events up to here were counted when it was read."""
+    rebuilds: int
+    spent: int = 0
+    unconfirmed: int = 0
+    warned: bool = False
+
+
+class Ledger:
+    def __init__(self, log: EventLog, usage: UsageBook) -> None:
+        self._log = log
+        self._usage = usage
+        self._accounts: dict[str, dict[str, _Account]] = {}
+        """By holder and budget name."""
+        self._held: dict[str, int] = {}
+        self._free_slots: list[int] = []
+        self._slots_made = 0
+        self._owed: list[tuple[AttemptEnded, Hold | None]] = []
+        """Calls whose record the store refused. They go with the next commit, and stay reserved until then."""
+        self._loading = trio.Lock()
+        self._queues = WeakValueDictionary[str, trio.Lock]()
+        self._settled = trio.lowlevel.ParkingLot()
+
+    async def close_interrupted(self) -> None:
+        """At a start. What a crash left open goes on counting in full."""
+        columns = ", ".join(["slot", "request_id", *SUBJECT, "nano_usd", "at_ms"])
+        rows = await self._log.query(f"SELECT {columns} FROM reservations WHERE request_id IS NOT NULL", {})
+        if lost := [ReservationLost(Reserved(*cells), at_ms) for *cells, at_ms in map(dict.values, rows)]:
+            await self._log.append(lost)
+
+    async def reserve(self, request_id: str, caller_id: str, budgets: Callable[[], list[Budget]], need: Need) -> Hold:
+        """Raises `OverBudget`. The hold is to be logged before its call is sent, and then handed to `record`."""
+        holders = (request_id, caller_id, EVERYONE)
+        if caller_id not in self._queues and (tokens := self._ready(await self._loaded(budgets), need)) is not None:
+            return self._hold(holders, need, tokens)
+        self._ready(await self._loaded(budgets), need)  # What can never fit does not queue.
+        with trio.move_on_after(WAIT_S):
+            async with self._queues.setdefault(caller_id, trio.Lock()):  # In turn, so that large calls do not starve.
+                while (tokens := self._ready(await self._loaded(budgets), need)) is None:
+                    await self._settled.park()
+                return self._hold(holders, need, tokens)
+        tightest = min(await self._loaded(budgets), key=self._free, default=None)
+        tokens = need.tokens_within(self._free(tightest)) if tightest else need.wanted_tokens
+        if tokens is None:
+            assert tightest is not None
+            raise OverBudget(tightest, self._free(tightest), need.cost(need.least_tokens), only_held=True)
+        return self._hold(holders, need, tokens)
+
+    async def record(
+        self, events: Sequence[object], ended: AttemptEnded | None = None, hold: Hold | None = None
+    ) -> None:
+        """Commits a request's events, and settles the attempt among them. Call it shielded from cancellation."""
+        settling, self._owed = [*self._owed, *([(ended, hold)] if ended else [])], []
+        try:
+            records = await self._log.append([*events, *(attempt for attempt, _ in settling)])
+        except StorageError:
+            for attempt, held in settling:
+                self._owed.append((attempt, held)) if attempt.usage.prompt else self._release(held)
+            raise
+        for attempt, held in settling:
+            for holder in (attempt.request_id, attempt.caller_id, EVERYONE) if self._accounts else ():
+                for account in self._accounts.get(holder, {}).values():
+                    account.spent += (attempt.nano_usd or 0) * (records[0].position > account.position)
+            self._release(held)
+
+    def forget(self, request_id: str) -> None:
+        self._accounts.pop(request_id, None)
+
+    async def warnings(self, budgets: Callable[[], list[Budget]]) -> list[Budget]:
+        """Those that are nearly used up. The daemon's output says so once for each."""
+        nearly = [
+            each for each in await self._loaded(budgets) if self._status(each) != "active" and each.name != "request"
+        ]
+        for budget in nearly:
+            if not (account := self._accounts[budget.holder][budget.name]).warned:
+                account.warned = True
+                left, limit = dollars(max(self._left(budget), 0)), dollars(budget.nano_usd)
+                logger.warning("%s (%s) has %s left of %s", budget.title, budget.holder, left, limit)
+        return nearly
+
+    async def describe(self, budget: Budget) -> dict[str, Any]:
+        await self._loaded(lambda: [budget])
+        account = self._accounts[budget.holder][budget.name]
+        return {
+            "name": budget.name,
+            "action": budget.action,
+            "status": self._status(budget),
+            "limit": to_usd(budget.nano_usd),
+            "spent": to_usd(account.spent),
+            "unconfirmed": to_usd(account.unconfirmed),
+            "reserved": to_usd(self._held.get(budget.holder, 0)),
+            "remaining": to_usd(max(self._left(budget), 0)),
+            "since": iso(budget.since_ms),
+            "resetsAt": iso_or_none(budget.resets_ms),
+        }
+
+    def _ready(self, budgets: list[Budget], need: Need) -> int | None:
+        """The output limit with which a call can go now, or `None` if it has to wait for others."""
+        if (tightest := min(budgets, key=self._left, default=None)) is None:
+            return need.wanted_tokens
+        if (tokens := need.tokens_within(self._left(tightest))) is None:
+            raise OverBudget(tightest, self._left(tightest), need.cost(need.least_tokens), only_held=False)
+        return tokens if need.cost(tokens) <= min(map(self._free, budgets)) else None
+
+    def _left(self, budget: Budget) -> int:
+        account = self._accounts[budget.holder][budget.name]
+        return budget.nano_usd - account.spent - account.unconfirmed
+
+    def _free(self, budget: Budget) -> int:
+        return self._left(budget) - self._held.get(budget.holder, 0)
+
+    def _status(self, budget: Budget) -> str:
+        left = self._left(budget)
+        return "exceeded" if left <= 0 else "warning" if left < budget.nano_usd * (1 - WARN_AT_SHARE) else "active"
+
+    def _hold(self, holders: tuple[str, ...], need: Need, tokens: int) -> Hold:
+        self._slots_made += not self._free_slots
+        hold = Hold(
+            self._free_slots.pop() if self._free_slots else self._slots_made, holders, need.cost(tokens), tokens
+        )
+        for holder in holders:
+            self._held[holder] = self._held.get(holder, 0) + hold.nano_usd
+        return hold
+
+    def _release(self, hold: Hold | None) -> None:
+        if hold is not None:
+            for holder in hold.holders:
+                if rest := self._held.pop(holder, 0) - hold.nano_usd:
+                    self._held[holder] = rest
+            self._free_slots.append(hold.slot)
+            self._settled.unpark_all()
+
+    async def _loaded(self, budgets: Callable[[], list[Budget]]) -> list[Budget]:
+        """The budgets as they are now, each with its account read. They stay so until the caller awaits."""
+        while True:
+            current = budgets()
+            if (stale := next((each for each in current if not self._is_loaded(each)), None)) is None:
+                return current
+            if stale.name == "request":
+                self._accounts[stale.holder] = {stale.name: _Account(stale.since_ms, 0, 0)}
+                continue
+            async with self._loading:
+                if not self._is_loaded(stale):
+                    total = await self._usage.spent(stale.since_ms, None if stale.holder == EVERYONE else stale.holder)
+                    sums = total["nano_usd"], total["unconfirmed_nano_usd"]
+                    account = _Account(stale.since_ms, self._log.position, self._log.rebuilds, *sums)
+                    self._accounts.setdefault(stale.holder, {})[stale.name] = account
+
+    def _is_loaded(self, budget: Budget) -> bool:
+        account = self._accounts.get(budget.holder, {}).get(budget.name)
+        if account is None or budget.name == "request":
+            return account is not None
+        return account.since_ms == budget.since_ms and account.rebuilds == self._log.rebuilds
