@@ -25,13 +25,15 @@ def policy_options(command: Any) -> Any:
     return command
 
 
-def policy_fields(options: dict[str, Any]) -> dict[str, Any]:
+def policy_fields(options: dict[str, Any], combo: str | None = None) -> dict[str, Any]:
     fields = camel_case(options)
     if weights := fields.pop("weights", None):
-        if len(weights) != len(fields.get("models", ())):
-            raise click.BadParameter("needs the members too, and one number for each", param_hint="--weights")
-        pairs = zip(fields["models"], weights, strict=True)
-        fields["models"] = [{"model": model, "weight": NUMBER.convert(weight, None, None)} for model, weight in pairs]
+        steps = [{"model": model} for model in fields.get("models", ())]
+        steps = steps or (ask_daemon("GET", f"/api/combos/{segment(combo)}")["models"] if combo else [])
+        if len(weights) != len(steps):
+            raise click.BadParameter("needs one number for each member of the combo", param_hint="--weights")
+        pairs = zip(steps, weights, strict=True)
+        fields["models"] = [{**step, "weight": NUMBER.convert(weight, None, None)} for step, weight in pairs]
     return fields
 
 
@@ -79,7 +81,7 @@ def create(as_json: bool, **options: Any) -> None:
 @json_option
 def edit(combo: str, as_json: bool, **options: Any) -> None:
     """Change a combo. Members, if any are given, replace the old ones."""
-    report(ask_daemon("PATCH", f"/api/combos/{segment(combo)}", policy_fields(options)), as_json, _show_one)
+    report(ask_daemon("PATCH", f"/api/combos/{segment(combo)}", policy_fields(options, combo)), as_json, _show_one)
 
 
 @combos.command("list")

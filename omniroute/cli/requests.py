@@ -114,7 +114,7 @@ def _show_explanation(found: dict[str, Any]) -> None:
             click.echo(f"Not sent to {_target(each)}: {', '.join(each['dropped'])}")
     click.echo(f"\nCost: {usd(decision['costActual'])}" + " (estimated)" * decision["costEstimated"])
     if decision["costUnconfirmed"]:
-        click.echo(f"Unconfirmed: up to {usd(decision['costUnconfirmed'])}, reserved when the daemon died.")
+        click.echo(f"Unconfirmed: up to {usd(decision['costUnconfirmed'])} for calls that were cut off.")
     same = (
         "the same route"
         if found["replay"]["matches"]

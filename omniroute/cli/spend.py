@@ -14,7 +14,7 @@ _COUNTS = {"calls": "requests", "in": "promptTokens", "of it cached": "cachedTok
 _CAVEATS = {
     "unpricedRequests": "{} calls have no known price, and are not in the cost. See `omniroute models set`.",
     "estimatedRequests": "{} calls reported no usage, so theirs is estimated.",
-    "unconfirmedCost": "Up to ${} more is unconfirmed: the daemon died during those calls.",
+    "unconfirmedCost": "Up to ${} more is unconfirmed: those calls were cut off before they reported.",
 }
 
 
@@ -114,7 +114,7 @@ def _show_budgets(records: list[dict[str, Any]]) -> None:
 @json_option
 def replay(as_json: bool, **options: Any) -> None:
     """Run recorded traffic through another policy, beside what happened. No provider is called."""
-    report(ask_daemon("POST", "/api/replay", policy_fields(options)), as_json, _show_replay)
+    report(ask_daemon("POST", "/api/replay", policy_fields(options, options["combo"])), as_json, _show_replay)
 
 
 def _show_replay(found: dict[str, Any]) -> None:

@@ -197,6 +197,12 @@ class Attempt:
             return Usage(), False
         return Usage(self.request.estimate_prompt_tokens(), guessed_output), True
 
+    @property
+    def may_run_on(self) -> bool:
+        """A provider notices a hang-up when it next writes, which for a whole reply is after all the work."""
+        hung_up = self.outcome not in ("answered", "http_error", "error_in_reply", "invalid_reply")
+        return self._request_sent and hung_up and not self.request.stream and self.reply.usage is None
+
     def verdict(self) -> Verdict | None:
         """What the attempt says about the target's health. Being cancelled says nothing."""
         if self.outcome not in FAILURES:

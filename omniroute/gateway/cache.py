@@ -141,7 +141,9 @@ def _may_see(caller: Caller, caller_id: str) -> bool:
 def _digest(call: Call, salt: object) -> str:
     request = call.request
     digest = hashlib.sha256(repr((salt, request.format, request.headers, call.wishes.role, call.wishes.pack)).encode())
-    for name in sorted(request.fields.keys() - _IRRELEVANT):
+    for name in sorted(
+        request.fields.keys() - _IRRELEVANT - ({"metadata"} if request.format == "anthropic" else set())
+    ):
         digest.update(repr((name, len(request.fields[name]))).encode())
         digest.update(request.fields[name])
     return digest.hexdigest()

@@ -12,7 +12,7 @@ from omniroute.access.keys import Keys
 from omniroute.base.clock import Clock, iso
 from omniroute.providers.presets import preset_named
 from omniroute.providers.registry import Providers
-from omniroute.routing.book import Combo, ComboBook, Step, missing_for
+from omniroute.routing.book import Combo, ComboBook, Step, missing_for, missing_in
 from omniroute.routing.combos import Combos
 from omniroute.routing.health import Health
 from omniroute.spend.budgets import Budgets
@@ -66,7 +66,7 @@ class Checkup:
     def _broken_references(self, caller: Caller) -> Iterator[_Issue]:
         roster, book = self._providers.state, self._combos.state
         for combo in book.active():
-            if missing := sorted({name for step in combo.steps for name in missing_for(step, roster)}):
+            if missing := missing_in(combo, roster):
                 prune = partial(self._combos.save, partial(self._pruned, combo.id), caller)
                 fixable = self._pruned(combo.id, book) != combo
                 yield _Issue(

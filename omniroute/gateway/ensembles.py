@@ -32,12 +32,13 @@ async def fuse(journey: Journey, send: Send) -> Attempt | None:
             if len(answers) == tuning.min_panel:
                 panel.deadline = min(panel.deadline, trio.current_time() + tuning.straggler_grace_ms / 1000)
 
-    journey.records_replies = True
+    journey.records_replies, journey.calls_to_come = True, len(voices) + 1
     with trio.move_on_after(tuning.panel_hard_timeout_ms / 1000) as journey.panel:
         async with trio.open_nursery() as nursery:
             for voice in voices:
                 nursery.start_soon(ask, voice, journey.panel)
-    journey.panel, heard = None, [answers[voice] for voice in sorted(answers)]
+    journey.panel, journey.calls_to_come = None, 1
+    heard = [answers[voice] for voice in sorted(answers)]
     if len(heard) > 1:
         texts = (f"<answer {number}>\n{each.reply.text()}\n</answer {number}>" for number, each in enumerate(heard, 1))
         judges = _chain(judge, [each.candidate for each in heard])
@@ -55,10 +56,12 @@ async def refine(journey: Journey, send: Send) -> Attempt | None:
         return await journey.first_answer(request, _chain(last, *stages), send)
     if not all([*stages, last]):
         return None
-    for stage in stages:
+    for number, stage in enumerate(stages):
+        journey.calls_to_come = len(stages) + 1 - number
         if (draft := await journey.first_answer(request.whole(), stage, final=False)) is None:
             return None
         request = journey.call.request.followed_by(f"{_REFINING}<draft>\n{draft.reply.text()}\n</draft>")
+    journey.calls_to_come = 1
     return await journey.first_answer(request, last, send)
 
 

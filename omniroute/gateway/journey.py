@@ -58,10 +58,19 @@ class Journey:
         self.config = plan.combo.config if plan.combo else _USUAL
         self.tried: list[tuple[Attempt, AttemptEnded]] = []
         self.records_replies = False
+        self.calls_to_come = 1
+        """That an ensemble plans, and among which a budget is shared."""
         self.panel: trio.CancelScope | None = None
         """While a fusion's members are asked. What it cancels was not needed."""
         purse = Purse(
-            services.budgets, services.ledger, services.gauges.prices, call, self.route, plan.roster, decided.now_ms
+            services.budgets,
+            services.ledger,
+            services.gauges.prices,
+            call,
+            self.route,
+            plan.roster,
+            decided.now_ms,
+            self.config.queue_timeout_ms / 1000,
         )
         self.purse = purse if purse.budgets() else None
         self._services = services
@@ -146,7 +155,7 @@ class Journey:
                 ):
                     attempt.outcome = "busy"
                 elif self.purse:
-                    hold = await self.purse.reserve(attempt)
+                    hold = await self.purse.reserve(attempt, self.calls_to_come)
                 if attempt.outcome is None:
                     attempt.prepare()
                 if attempt.outcome is None:
@@ -213,6 +222,7 @@ class Journey:
                 prompt_tokens=usage.prompt,
                 input_only=traits.embeddings,
             )
+        nano_usd = 0 if free else rates.nano_usd(usage) if rates else None
         ended = AttemptEnded(
             self.call.request_id,
             self.call.caller.id,
@@ -228,7 +238,8 @@ class Journey:
             usage=usage,
             estimated=estimated,
             rates=rates,
-            nano_usd=0 if free else rates.nano_usd(usage) if rates else None,
+            nano_usd=nano_usd,
+            unconfirmed_nano_usd=max(0, hold.nano_usd - (nano_usd or 0)) if hold and attempt.may_run_on else 0,
             final=final and outcome in ("answered", "reused"),
             fell_back=fell_back,
             traits=traits,

@@ -1,6 +1,7 @@
 """One request's dealings with the budgets: what each of its calls may cost, and whether it may go."""
 
-from attrs import evolve, frozen
+import trio
+from attrs import define, evolve
 
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal
@@ -17,11 +18,13 @@ from omniroute.spend.prices import PriceList, Rates
 LEAST_USEFUL_TOKENS = 64
 UNASKED_TOKENS = 32_000
 UNASKED_TOKENS_IF_CAP_UNKNOWN = 16_384
+UNASKED_SHARES, MODEST_TOKENS = 4, 4096
+"""A request that names no limit leaves room for others, unless that would cut it below so many tokens."""
 CHEAP_RATE = NANO_PER_USD
 """For a million tokens, blended. A model at or below it is cheap whatever else its combo holds."""
 
 
-@frozen
+@define
 class Purse:
     _budgets: Budgets
     _ledger: Ledger
@@ -30,6 +33,8 @@ class Purse:
     _route: Route
     _roster: Roster
     _now_ms: int
+    _patience_s: float
+    """What is left of the time that the request may wait for other calls' reservations."""
 
     def budgets(self) -> list[Budget]:
         found, own = self._budgets.of(self._call.caller), self._call.wishes.budget_nano_usd
@@ -39,7 +44,7 @@ class Purse:
         if nearly := await self._ledger.warnings(self.budgets):
             self._call.notices["x-omniroute-budget-warning"] = ", ".join(budget.title for budget in nearly)
 
-    async def reserve(self, attempt: Attempt) -> Hold | None:
+    async def reserve(self, attempt: Attempt, calls_to_come: int) -> Hold | None:
         """Holds the attempt's output to what was reserved, or else gives it its outcome."""
         call, request = self._call, attempt.request
         prompt_tokens = request.estimate_prompt_tokens()
@@ -55,13 +60,14 @@ class Purse:
             attempt.outcome, attempt.dropped = "unpriced", [binding[0].title]
             attempt.refusal = Refusal(402, "price_unknown", f"Give it one, or 0 if it is free: `{cure}`")
             return None
+        need, began_at = _need(attempt, rates, prompt_tokens, calls_to_come), trio.current_time()
         try:
-            hold = await self._ledger.reserve(
-                call.request_id, call.caller.id, hard, _need(attempt, rates, prompt_tokens)
-            )
+            hold = await self._ledger.reserve(call.request_id, call.caller.id, hard, need, self._patience_s)
         except OverBudget as over:
             attempt.outcome, attempt.dropped, attempt.refusal = "over_budget", [over.budget.title], self._refusal(over)
             return None
+        finally:
+            self._patience_s = max(0, self._patience_s - (trio.current_time() - began_at))
         if hold.output_tokens:
             attempt.target = evolve(attempt.target, max_output_tokens=hold.output_tokens, needs_limit=True)
         return hold
@@ -83,7 +89,8 @@ class Purse:
             return budget.action != "alert"
         if rates.blended <= CHEAP_RATE:
             return False
-        others = [own.blended for each in self._route.available if (own := self._rates(each))]
+        members = (each for each in self._route.candidates if each.until_ms or not each.skipped)  # Well or not.
+        others = [own.blended for each in members if (own := self._rates(each))]
         return not (others and rates.blended <= min(others) < max(others))
 
     def _refusal(self, over: OverBudget) -> Refusal:
@@ -100,7 +107,7 @@ class Purse:
         return Refusal(429, "budget_exceeded", f"{message}. It resets at {iso(budget.resets_ms)}", retry_after_s=wait_s)
 
 
-def _need(attempt: Attempt, rates: Rates, prompt_tokens: int) -> Need:
+def _need(attempt: Attempt, rates: Rates, prompt_tokens: int, calls_to_come: int) -> Need:
     """At worst the whole prompt is written to the provider's cache."""
     request, cap = attempt.request, attempt.target.max_output_tokens
     for_an_hour = rates.cache_write_1h > rates.cache_write and request.mentions(b'"1h"')
@@ -112,4 +119,9 @@ def _need(attempt: Attempt, rates: Rates, prompt_tokens: int) -> Need:
     wanted = request.output_limit or (UNASKED_TOKENS if cap else UNASKED_TOKENS_IF_CAP_UNKNOWN)
     wanted = min(wanted, cap or wanted)
     least = min(wanted, request.thinking_tokens() + LEAST_USEFUL_TOKENS)
-    return Need(prompt_nano_usd, rates.output * request.choices(), wanted, least)
+    need = Need(prompt_nano_usd, rates.output * request.choices(), wanted, least, calls_to_come)
+    return (
+        need
+        if request.output_limit or calls_to_come > 1
+        else evolve(need, shares=UNASKED_SHARES, modest_tokens=MODEST_TOKENS)
+    )

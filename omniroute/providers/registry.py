@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 from urllib.parse import urlsplit
 
 from attrs import evolve
@@ -14,7 +13,6 @@ from omniroute.access.vault import Vault
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.folder import OWN_KEY_PREFIXES
 from omniroute.base.keeper import Keeper
-from omniroute.base.money import to_nano_usd
 from omniroute.providers.addresses import as_root, checked_key, checked_proxy, checked_url, kind_at
 from omniroute.providers.presets import PRESETS, preset_for_host, preset_named
 from omniroute.providers.roster import (
@@ -118,24 +116,10 @@ class Providers(Keeper[Roster]):
     async def declare_model(self, spec: ModelSpec, caller: Caller) -> ModelFacts:
         provider, model = split_target(spec.model, field="model")
         target = f"{provider}/{model}"
-        prices = {
-            name: getattr(spec, name) for name in ("input_price", "output_price", "cached_price", "cache_write_price")
-        }
-        changes: dict[str, Any] = {name: to_nano_usd(usd) for name, usd in prices.items() if usd is not None}
-        abilities = {
-            "context_tokens": spec.context,
-            "output_tokens": spec.max_output,
-            "vision": spec.vision,
-            "tools": spec.tools,
-            "good_at": None if spec.good_at is None else tuple(dict.fromkeys(spec.good_at)),
-        }
-        changes |= {name: value for name, value in abilities.items() if value is not None}
 
         def decide(roster: Roster) -> list[object]:
             require_provider(roster, provider)
-            old = roster.facts(provider, model)
-            fields: dict[str, Any] = {**changes, "timeouts": spec.timeouts_over(old.timeouts)}
-            return [ModelDeclared(target, evolve(old, **fields), caller.id)]
+            return [ModelDeclared(target, spec.over(roster.facts(provider, model)), caller.id)]
 
         return (await self.change(decide)).models[target]
 

@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from attrs import asdict
-from msgspec import Meta, Struct
+from attrs import asdict, evolve, fields_dict
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from omniroute.base.money import to_usd
+from omniroute.base.money import to_nano_usd, to_usd
 from omniroute.providers.roster import ModelFacts, Provider, ProviderKey, Task, Timeouts
 from omniroute.wire.kinds import Kind
 
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
 Price = Annotated[float, Meta(ge=0, le=100_000)]
+Tokens = Annotated[int, Meta(gt=0, le=10**9)]
 Label = Annotated[str, Meta(min_length=1, max_length=200)]
 NODE_PREFIXES: dict[Kind, str] = {
     "openai": "openai-compatible-chat-",
@@ -84,19 +85,24 @@ class NodeSpec(Struct, rename="camel"):
         )
 
 
-class ModelSpec(_WithTimeouts, kw_only=True):
-    """Prices are dollars for a million tokens."""
+class ModelSpec(_WithTimeouts, kw_only=True, forbid_unknown_fields=True):
+    """Prices are dollars for a million tokens. `null` makes a fact unknown again."""
 
     model: str
-    input_price: Price | None = None
-    output_price: Price | None = None
-    cached_price: Price | None = None
-    cache_write_price: Price | None = None
-    context: Annotated[int, Meta(gt=0, le=10**9)] | None = None
-    max_output: Annotated[int, Meta(gt=0, le=10**9)] | None = None
-    vision: bool | None = None
-    tools: bool | None = None
-    good_at: list[Task] | None = None
+    input_price: Price | UnsetType | None = UNSET
+    output_price: Price | UnsetType | None = UNSET
+    cached_price: Price | UnsetType | None = UNSET
+    cache_write_price: Price | UnsetType | None = UNSET
+    context_tokens: Tokens | UnsetType | None = field(default=UNSET, name="context")
+    output_tokens: Tokens | UnsetType | None = field(default=UNSET, name="maxOutput")
+    vision: bool | UnsetType | None = UNSET
+    tools: bool | UnsetType | None = UNSET
+    good_at: tuple[Task, ...] | UnsetType = UNSET
+
+    def over(self, old: ModelFacts) -> ModelFacts:
+        given = {name: value for name in fields_dict(ModelFacts) if (value := getattr(self, name, UNSET)) is not UNSET}
+        given |= {name: to_nano_usd(usd) for name, usd in given.items() if name.endswith("_price") and usd is not None}
+        return evolve(old, **given, timeouts=self.timeouts_over(old.timeouts))
 
 
 def name_in_node_id(id: str) -> str:

@@ -114,9 +114,14 @@ def describe_combo(combo: Combo, book: ComboBook, roster: Roster) -> dict[str, A
     }
     if combo.description is not None:
         record["description"] = combo.description
-    if unknown := sorted({name for step in combo.steps for name in missing_for(step, roster)}):
+    if unknown := missing_in(combo, roster):
         record["warning"] = f"Not set up, and skipped until then: {', '.join(unknown)}. See `omniroute providers add`."
     return record
+
+
+def missing_in(combo: Combo, roster: Roster) -> list[str]:
+    judges = [Step(*combo.config.judge_model.strip().partition("/")[::2])] if combo.config.judge_model else []
+    return sorted({name for step in (*combo.steps, *judges) for name in missing_for(step, roster)})
 
 
 def missing_for(step: Step, roster: Roster) -> list[str]:

@@ -65,6 +65,7 @@ class Explainer:
                 "costEstimated": any(attempt.estimated for attempt in attempts),
                 "costUnconfirmed": to_usd(
                     sum(each.reserved.nano_usd for each in events if isinstance(each, ReservationLost))
+                    + sum(attempt.unconfirmed_nano_usd for attempt in attempts)
                 ),
                 "latencyActual": answer.offset_ms + answer.duration_ms if answer else failed and failed.duration_ms,
             },

@@ -13,6 +13,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import HOUR_MS, Clock, iso
 from omniroute.base.errors import Refusal, invalid
 from omniroute.base.money import to_usd
+from omniroute.routing.book import missing_in
 from omniroute.routing.combos import Combos, ComboSpec, StepSpec, check_nesting
 from omniroute.routing.contest import Facts
 from omniroute.routing.decision import World, decide
@@ -38,6 +39,8 @@ ASSUMPTIONS = (
     "A request that moves keeps its cached tokens only if its conversation's last turn went to the same place.",
     "A moved request takes its new target's mean latency in this period, which is unknown if that had no traffic.",
     "Breakers and rests are as recorded. A target that failed a request fails it again; any other answers.",
+    "A strategy that draws at random draws afresh, so it moves requests even if nothing is changed.",
+    "A request counts for the combo that it named, under the name that it had then.",
     "Budgets, limits on keys, roles, quotas and load play no part.",
 )
 _COLUMNS = (
@@ -121,8 +124,7 @@ class _Run:
         except Refusal:
             self.counts["unroutable"] += 1
             return
-        failed = {seat_of(each["provider"], each["key_name"], each["model"]) for each in earlier if each["failed"]}
-        seat = seat_of(row["provider"], row["key_name"], row["model"])
+        failed, seat = {_seat(each) for each in earlier if each["failed"]}, _seat(row)
         # The health is that at the request's end, so it may hold a rest that came too late to stop this answer.
         chosen = next(
             (each for each in route.candidates if (each.seat == seat or not each.skipped) and each.seat not in failed),
@@ -133,20 +135,22 @@ class _Run:
             return
         self._gauges.note_route(plan.combo, route)
         self._gauges.note_answer(plan.combo, chosen.seat, traits.conversation, at_ms, counted=True)
-        costs = [None if each["unpriced"] else each["nano_usd"] for each in (*earlier, row)]
-        self.actual.add(
-            f"{row['provider']}/{row['model']}", None if None in costs else sum(filter(None, costs)), row["request_ms"]
-        )
+        self.actual.add(f"{row['provider']}/{row['model']}", _cost([*earlier, row]), row["request_ms"])
+        passed = {each.seat for each in route.candidates[: route.candidates.index(chosen)]}
+        wasted = [each for each in earlier if _seat(each) in passed]
         last_seat, self._last_seats[traits.conversation] = self._last_seats.get(traits.conversation), chosen.seat
         if chosen.seat == seat and (last_seat in (None, seat) or not row["cached_tokens"]):
             self.replayed.add(
-                chosen.target, costs[-1], row["request_ms"] if chosen is not route.candidates[0] else row["answered_ms"]
+                chosen.target,
+                _cost([*wasted, row]),
+                row["request_ms" if len(wasted) == len(earlier) else "answered_ms"],
             )
             return
         self.counts["moved"] += chosen.seat != seat
         rates = self._rates(chosen, at_ms // HOUR_MS, row["prompt_tokens"] // 1000, traits.embeddings)
         usage = _usage(row, warm=last_seat == chosen.seat)
-        self.replayed.add(chosen.target, rates.nano_usd(usage) if rates else None, self._mean_ms.get(chosen.target))
+        nano_usd = rates.nano_usd(usage) + (_cost(wasted) or 0) if rates else None
+        self.replayed.add(chosen.target, nano_usd, self._mean_ms.get(chosen.target))
 
     def _find_rates(self, to: Candidate, hour: int, thousands: int, input_only: bool) -> Rates | None:
         return self._gauges.prices.rates(
@@ -157,6 +161,14 @@ class _Run:
             prompt_tokens=thousands * 1000 + 1,
             input_only=input_only,
         )
+
+
+def _seat(row: Row) -> str:
+    return seat_of(row["provider"], row["key_name"], row["model"])
+
+
+def _cost(rows: list[Row]) -> int | None:
+    return None if any(row["unpriced"] for row in rows) else sum(row["nano_usd"] for row in rows)
 
 
 def _usage(row: Row, *, warm: bool) -> Usage:
@@ -226,6 +238,8 @@ class Replayer:
         changed = [evolve(self._combos.changed(combo, change, book), active=True) for combo in wanted]
         if not (changed := [combo for combo in changed if combo.strategy not in ENSEMBLES]):
             raise invalid(None, "There is no combo to replay. Fusion and pipeline make other calls, so they cannot be.")
+        if policy.models and (missing := missing_in(changed[0], planner.roster)):
+            raise invalid("models", f"{', '.join(missing)} is not set up")
         for combo in changed:
             book = book.having(combo)
         check_nesting(book.by_name)

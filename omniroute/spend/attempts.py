@@ -49,6 +49,8 @@ class AttemptEnded:
     """The provider reported no usage, so it was worked out from sizes."""
     rates: Rates | None
     nano_usd: int | None
+    unconfirmed_nano_usd: int
+    """The rest of its reservation, if the provider may have gone on and billed that."""
     final: bool
     """It is the request's answer."""
     fell_back: bool

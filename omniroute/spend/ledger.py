@@ -21,8 +21,6 @@ from omniroute.spend.usage import UsageBook
 
 logger = logging.getLogger(__name__)
 
-WAIT_S = 60
-"""For the reservations of other calls, if only they are in the way."""
 WARN_AT_SHARE = 0.8
 
 
@@ -35,11 +33,15 @@ class Need:
     """For a million tokens."""
     wanted_tokens: int
     least_tokens: int
+    shares: int = 1
+    """It takes only one of so many parts of what is left, if `modest_tokens` fit in that."""
+    modest_tokens: int = 0
 
     def cost(self, output_tokens: int) -> int:
         return self.prompt_nano_usd - (-output_tokens * self.output_rate // 1_000_000)
 
     def tokens_within(self, nano_usd: int) -> int | None:
+        nano_usd = min(nano_usd, max(nano_usd // self.shares, self.cost(max(self.modest_tokens, self.least_tokens))))
         if self.cost(self.wanted_tokens) <= nano_usd:
             return self.wanted_tokens
         if self.cost(self.least_tokens) <= nano_usd:
@@ -97,14 +99,20 @@ class Ledger:
         if lost := [ReservationLost(Reserved(*cells), at_ms) for *cells, at_ms in map(dict.values, rows)]:
             await self._log.append(lost)
 
-    async def reserve(self, request_id: str, caller_id: str, budgets: Callable[[], list[Budget]], need: Need) -> Hold:
-        """Raises `OverBudget`. The hold is to be logged before its call is sent, and then handed to `record`."""
+    async def reserve(
+        self, request_id: str, caller_id: str, budgets: Callable[[], list[Budget]], need: Need, wait_s: float
+    ) -> Hold:
+        """Waits for other calls if only they are in the way. Raises `OverBudget`.
+
+        The hold is to be logged before its call is sent, and then handed to `record`.
+        """
         holders = (request_id, caller_id, EVERYONE)
-        if caller_id not in self._queues and (tokens := self._ready(await self._loaded(budgets), need)) is not None:
+        tokens = self._ready(current := await self._loaded(budgets), need)
+        queue = request_id if not current or min(current, key=self._free).name == "request" else caller_id
+        if tokens is not None and queue not in self._queues:
             return self._hold(holders, need, tokens)
-        self._ready(await self._loaded(budgets), need)  # What can never fit does not queue.
-        with trio.move_on_after(WAIT_S):
-            async with self._queues.setdefault(caller_id, trio.Lock()):  # In turn, so that large calls do not starve.
+        with trio.move_on_after(wait_s):
+            async with self._queues.setdefault(queue, trio.Lock()):  # In turn, so that large calls do not starve.
                 while (tokens := self._ready(await self._loaded(budgets), need)) is None:
                     await self._settled.park()
                 return self._hold(holders, need, tokens)
@@ -129,7 +137,9 @@ class Ledger:
         for attempt, held in settling:
             for holder in (attempt.request_id, attempt.caller_id, EVERYONE) if self._accounts else ():
                 for account in self._accounts.get(holder, {}).values():
-                    account.spent += (attempt.nano_usd or 0) * (records[0].position > account.position)
+                    if records[0].position > account.position:
+                        account.spent += attempt.nano_usd or 0
+                        account.unconfirmed += attempt.unconfirmed_nano_usd
             self._release(held)
 
     def forget(self, request_id: str) -> None:

@@ -1,5 +1,6 @@
 """Usage as people and tools read it."""
 
+from collections import Counter
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -118,6 +119,8 @@ class Reports:
             if by == "combo" and (direct := [row for row in rows if not row["combo"]]):
                 groups["(none)"] = direct[0]
         names = {key.caller.id: key.name for key in self._keys.state.by_digest.values()} if by == "key" else {}
+        shared = {name for name, count in Counter(names.values()).items() if count > 1}
+        names = {id: f"{name} ({id})" if name in shared else name for id, name in names.items()}
         listed = [{by: names.get(name, name), **describe(own)} for name, own in groups.items()]
         return {"since": iso(since_ms), "by": by, "rows": listed, "total": describe(total)}
 

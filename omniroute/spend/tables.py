@@ -41,7 +41,7 @@ def _attempt_row(record: Record[AttemptEnded]) -> Cells:
         *(attempt.outcome not in UNCALLED, answered, attempt.outcome in FAILURES, attempt.duration_ms * answered),
         attempt.cache_marked and answered,
         *(usage.prompt, usage.output, usage.cache_read, usage.cache_write),
-        *(attempt.nano_usd or 0, rates.saving(usage) if rates else 0, 0),
+        *(attempt.nano_usd or 0, rates.saving(usage) if rates else 0, attempt.unconfirmed_nano_usd),
         *(rates is not None, attempt.nano_usd is None, attempt.estimated),
         *(record.at_ms, record.position, attempt.request_id, attempt.outcome, attempt.status),
         *(attempt.first_output_ms, usage.cache_write_1h, *attempt.traits),

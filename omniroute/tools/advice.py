@@ -39,7 +39,7 @@ async def omniroute_simulate_route(
     output_token_estimate: Tokens = 0,
     combo: str | None = None,
 ) -> Result:
-    """Preview a request's route, with odds and cost in USD, calling no provider."""
+    """Preview a request's route, with odds and cost in USD. It calls no provider, and applies no budget."""
     return await advisor.simulate(
         model, combo, Usage(round(prompt_token_estimate), round(output_token_estimate)), caller
     )

@@ -9,9 +9,8 @@ import pytest
 from eventlog import SqliteStore, StorageError
 from omniroute.base.clock import epoch_ms
 from omniroute.base.periods import window
-from omniroute.spend import ledger
 from tests.support.daemon import MESSAGES, at_once, background, until
-from tests.support.provider import HANG, Provider, Reply, answer, whole
+from tests.support.provider import HANG, Provider, Reply, answer, error, whole
 from tests.support.vendors import add_vendor
 
 
@@ -200,16 +199,39 @@ async def test_what_a_guard_does_once_it_is_used_up(daemon, guard, who):
     assert (await daemon.chat()).headers["x-omniroute-budget-warning"] == "the daemon's budget guard"
 
 
-async def test_the_wait_for_other_reservations_is_bounded_and_leaving_frees_one(daemon, monkeypatch):
-    monkeypatch.setattr(ledger, "WAIT_S", 0.05)
-    provider = await daemon.provider("a", Reply([HANG]))
-    await daemon.api("PATCH", "/settings", {"dailyBudgetUsd": 0.01})
-    async with background(daemon.chat, "a/m") as running:
-        await until(lambda: provider.received)
-        assert (await daemon.chat("a/m")).json()["error"]["code"] == "budget_reserved"
+async def test_a_request_waits_once_for_other_reservations_and_a_stream_that_is_left_frees_its_own(daemon):
+    first, _ = await daemon.pair(Reply([HANG]))
+    await daemon.api("PATCH", "/combos/c", {"config": {"queueTimeoutMs": 20}})
+    await daemon.api("PATCH", "/settings", {"dailyBudgetUsd": 0.005})
+    async with background(partial(daemon.chat, stream=True)) as running:
+        await until(lambda: first.received)
+        assert (await daemon.chat()).json()["error"]["code"] == "budget_reserved"
         running.cancel_scope.cancel()
-    await until(lambda: provider.hang_ups)
-    assert (await daemon.chat("a/m")).is_success
+    await until(lambda: first.hang_ups)
+    assert (await daemon.chat()).is_success
+
+
+async def test_a_call_that_the_provider_may_finish_unseen_stays_reserved(daemon):
+    slow, _ = await daemon.pair(*[Reply([HANG])] * 9, firstOutputTimeout=0.02)
+    await daemon.api("PATCH", "/models", {"model": "b/m", "inputPrice": 0, "outputPrice": 0})
+    await daemon.api("PATCH", "/settings", {"dailyBudgetUsd": 0.0041})
+    assert await daemon.who(4, max_tokens=1000) == "bbbb" and len(slow.received) == 2
+    await daemon.restart()
+    assert (await daemon.tool("cost_report", period="day"))["unconfirmedCost"] == 0.004
+
+
+async def test_a_request_with_no_limit_leaves_room_and_an_ensemble_shares(daemon):
+    a, b, _ = await daemon.three("pipeline")
+    await daemon.chat("a/m", {"x-omniroute-budget": "1.2"})
+    await daemon.chat("c", {"x-omniroute-budget": "0.9"})
+    assert [round(each.body["max_tokens"], -2) for each in (*a.received, *b.received)] == [10_000, 10_000, 16_400]
+
+
+async def test_which_member_is_cheap_does_not_depend_on_health(daemon):
+    _, b, c = await daemon.three("priority")
+    c.default = error(429, headers={"retry-after": "99"})
+    await daemon.tool("set_budget_guard", maxCost=0, action="degrade")
+    assert [(await daemon.chat()).status_code for _ in range(2)] == [429, 429] and b.received == []
 
 
 async def test_spend_that_the_store_refused_is_written_later(daemon, monkeypatch):
