@@ -21,13 +21,20 @@ from omniroute.base.drain import Drain
 from omniroute.base.folder import Folder
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.base.presence import Presence
+from omniroute.compression import savings as savings_subject
+from omniroute.compression import settings as compression_subject
 from omniroute.compression.ccr import CcrStore
+from omniroute.compression.compressor import Compressor
+from omniroute.compression.samples import Samples
+from omniroute.compression.savings import Savings
+from omniroute.compression.settings import CompressionSettings
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.counting import TokenCounter
 from omniroute.gateway.journey import Services
 from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Gateway
+from omniroute.gateway.shrinking import Shrinker
 from omniroute.gateway.targets import Targets
 from omniroute.gateway.throttle import Throttle
 from omniroute.gateway.vitals import Vitals
@@ -67,9 +74,12 @@ from omniroute.spend.reports import Reports
 from omniroute.spend.usage import UsageBook
 from omniroute.tools import audit
 from omniroute.tools.audit import AuditBook
+from omniroute.tools.brevity import Brevity
 from omniroute.tools.catalog import ALL_TOOLS
+from omniroute.tools.profile import allows_terse_descriptions
 from omniroute.tools.toolbox import Toolbox
 from omniroute.web.api import combos as combos_api
+from omniroute.web.api import compression as compression_api
 from omniroute.web.api import feeds as feeds_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
@@ -96,10 +106,12 @@ _SUBJECTS = (
     health_subject,
     router_subject,
     attempts,
+    compression_subject,
+    savings_subject,
     audit,
 )
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
-PROJECTIONS = (*tables.PROJECTIONS, *audit.PROJECTIONS)
+PROJECTIONS = (*tables.PROJECTIONS, *savings_subject.PROJECTIONS, *audit.PROJECTIONS)
 LAST_WORDS_S = 0.1
 """Between the end of the last call and the closing of sockets, for its reply to go out."""
 
@@ -144,7 +156,8 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
             Budgets(log, settings, clock),
         )
         sessions, ccr = Sessions(log, clock), CcrStore(clock)
-        actors = (settings, keys, providers, feeds, combos, health, budgets, sessions, ccr)
+        compression = CompressionSettings(log, clock, folder.rtk)
+        actors = (compression, settings, keys, providers, feeds, combos, health, budgets, sessions, ccr)
 
         catalog = ModelCatalog(ModelLists(providers, http), feeds)
         gauges, targets, usage = Gauges(catalog, PriceList(catalog)), Targets(catalog), UsageBook(log)
@@ -154,7 +167,9 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
             ResponseCache(settings, clock),
         )
         services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
-        gateway = Gateway(services, router, RateLimiter(usage, clock), cache, vault)
+        samples, savings = Samples(folder.rtk / "raw-output", vault), Savings(log, clock)
+        shrinker = Shrinker(Compressor(compression, ccr, samples, clock), router)
+        gateway = Gateway(services, router, RateLimiter(usage, clock), cache, shrinker, vault)
 
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain, clock)
         reports, offers = Reports(usage, budgets, ledger, keys, settings, clock), Offers(router, clock)
@@ -164,7 +179,8 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         )
         lists = PriceSync(feeds, catalog, providers, settings), Radar(feeds, settings), ProxyPool(feeds, settings)
         for_tools = (gateway, ledger, cache, explainer, vitals, reports, offers, pools, checkup, Advisor(router, clock))
-        toolbox = Toolbox(ALL_TOOLS, (*actors, *lists, *for_tools), log, vault, drain)
+        brevity = Brevity(compression, ccr, allows_terse_descriptions(options.environ))
+        toolbox = Toolbox(ALL_TOOLS, (*actors, *lists, *for_tools, samples, savings), log, vault, drain, brevity)
 
         server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
         audit_book = AuditBook(log, clock)
@@ -185,6 +201,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                     reports, budgets, keys, explainer, Replayer(log, usage, router, combos, health, clock), clock
                 ),
                 feeds_api.routes(*lists),
+                compression_api.routes(compression, savings),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]

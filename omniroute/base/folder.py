@@ -23,6 +23,7 @@ class Folder:
         self.secret_key = root / "omniroute.key"
         self.owner_token = root / "owner.token"
         self.lock = root / "omniroute.lock"
+        self.rtk = root / "rtk"
         self.runtime = root / "runtime"
         self.daemon_file = self.runtime / "daemon.json"
         self.daemon_output = self.runtime / "daemon.log"

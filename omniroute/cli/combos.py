@@ -1,18 +1,27 @@
 """`omniroute combos`."""
 
 import json
-from functools import reduce
 from typing import Any
 
 import click
 
-from omniroute.cli.output import NUMBER, ask_daemon, camel_case, json_option, report, segment, split_commas, table
+from omniroute.cli.output import (
+    NUMBER,
+    ask_daemon,
+    assignments,
+    camel_case,
+    json_option,
+    report,
+    segment,
+    split_commas,
+    table,
+)
 
 
 def policy_options(command: Any) -> Any:
     for option in (
         click.option(
-            "--config", multiple=True, metavar="NAME=VALUE", callback=_config, help="An option; null unsets it."
+            "--config", multiple=True, metavar="NAME=VALUE", callback=assignments, help="An option; null unsets it."
         ),
         click.option(
             "--weights", multiple=True, metavar="A,B", callback=split_commas, help="From 0 to 100, one a member."
@@ -35,24 +44,6 @@ def policy_fields(options: dict[str, Any], combo: str | None = None) -> dict[str
         pairs = zip(steps, weights, strict=True)
         fields["models"] = [{**step, "weight": NUMBER.convert(weight, None, None)} for step, weight in pairs]
     return fields
-
-
-def _config(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
-    """`auto.modePack=ship-fast` names an option in a group. A value is JSON if it can be."""
-    config: dict[str, Any] = {}
-    for assignment in values:
-        path, equals, text = assignment.partition("=")
-        *groups, name = path.split(".")
-        holder = reduce(
-            lambda outer, group: outer.setdefault(group, {}) if isinstance(outer, dict) else None, groups, config
-        )
-        if not equals or not isinstance(holder, dict):
-            raise click.BadParameter("must be like maxRetries=2")
-        try:
-            holder[name] = json.loads(text)
-        except ValueError:
-            holder[name] = text.split(",") if name == "matches" else text
-    return config or None
 
 
 @click.group()

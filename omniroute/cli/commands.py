@@ -10,7 +10,20 @@ import click
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
-from omniroute.cli import combos, connect, feeds, keys, log, mcp, models, providers, requests, settings, spend
+from omniroute.cli import (
+    combos,
+    compression,
+    connect,
+    feeds,
+    keys,
+    log,
+    mcp,
+    models,
+    providers,
+    requests,
+    settings,
+    spend,
+)
 from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import json_option, print_json, printable
@@ -141,5 +154,12 @@ def token() -> None:
 
 
 _GROUPS = (providers.providers, models.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
-for _command in (*_GROUPS, connect.connect, *requests.COMMANDS, *spend.COMMANDS, *feeds.COMMANDS):
+for _command in (
+    *_GROUPS,
+    connect.connect,
+    *requests.COMMANDS,
+    *spend.COMMANDS,
+    *feeds.COMMANDS,
+    *compression.COMMANDS,
+):
     omniroute.add_command(_command)

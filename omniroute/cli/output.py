@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 from urllib.parse import quote
 
@@ -117,3 +118,21 @@ def secret_from(variable: str | None, option: str) -> str | None:
 
 def split_commas(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+
+
+def assignments(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
+    """`auto.modePack=ship-fast` names an option in a group. A value is JSON if it can be."""
+    config: dict[str, Any] = {}
+    for assignment in values:
+        path, equals, text = assignment.partition("=")
+        *groups, name = path.split(".")
+        holder = reduce(
+            lambda outer, group: outer.setdefault(group, {}) if isinstance(outer, dict) else None, groups, config
+        )
+        if not equals or not isinstance(holder, dict):
+            raise click.BadParameter("must be NAME=VALUE")
+        try:
+            holder[name] = json.loads(text)
+        except ValueError:
+            holder[name] = text.split(",") if name == "matches" else text
+    return config or None

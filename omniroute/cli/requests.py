@@ -112,6 +112,9 @@ def _show_explanation(found: dict[str, Any]) -> None:
     for each in found["attempts"]:
         if each["dropped"]:
             click.echo(f"Not sent to {_target(each)}: {', '.join(each['dropped'])}")
+    if compression := found["compression"]:
+        saved = sum(compression["estimatedTokensSaved"].values())
+        click.echo(f"Compression ({compression['mode']}) saved about {saved} tokens.")
     click.echo(f"\nCost: {usd(decision['costActual'])}" + " (estimated)" * decision["costEstimated"])
     if decision["costUnconfirmed"]:
         click.echo(f"Unconfirmed: up to {usd(decision['costUnconfirmed'])} for calls that were cut off.")

@@ -9,7 +9,8 @@ import trio
 from attrs import Factory, define, evolve, frozen
 
 from actors import Child, Mailbox, Reply
-from omniroute.base.clock import Clock
+from omniroute.access.callers import OWNER
+from omniroute.base.clock import MINUTE_MS, Clock
 from omniroute.base.keeper import ASK_DEADLINE_S, MAILBOX_CAPACITY
 
 T = TypeVar("T")
@@ -70,6 +71,17 @@ class Shelves:
 
     def holding(self, owner: str) -> Holding:
         return self._holdings.get(owner) or Holding()
+
+    def holder_of(self, key: str, asker: str) -> str:
+        """A client may have a key for the gateway and none for MCP, so the owner can open what was compressed."""
+        if asker != OWNER.id or key in self.holding(asker).blocks:
+            return asker
+        holders = (
+            name
+            for name, own in self._holdings.items()
+            if (block := own.blocks.get(key)) and block.source == "compression"
+        )
+        return next(holders, asker)
 
     def expire(self, now_ms: int) -> None:
         if now_ms < self._next_expiry_ms:
@@ -136,8 +148,20 @@ class CcrStore:
         block = Block.of(text, content_type, source, self._clock(), ttl_s)
         return await self._ask(lambda shelves: shelves.put(owner, block))
 
+    async def renew(self, owner: str, blocks: list[Block]) -> None:
+        """For markers that are being sent again: each block is there, and not about to expire."""
+        now_ms = self._clock()
+
+        def put_back(shelves: Shelves) -> None:
+            for block in blocks:
+                held = shelves.holding(owner).blocks.get(block.hash)
+                if held is None or held.used_ms < now_ms - MINUTE_MS:
+                    shelves.put(owner, evolve(block, used_ms=now_ms, expires_ms=now_ms + DEFAULT_TTL_S * 1000))
+
+        await self._ask(put_back)
+
     async def retrieve(self, owner: str, key: str) -> Block | None:
-        return await self._ask(lambda shelves: shelves.retrieve(owner, key, self._clock()))
+        return await self._ask(lambda shelves: shelves.retrieve(shelves.holder_of(key, owner), key, self._clock()))
 
     async def inspect(self, owner: str, key: str) -> Block | None:
         return await self._ask(lambda shelves: shelves.holding(owner).blocks.get(key))

@@ -1,7 +1,7 @@
 """One request's attempts: each is queued, reserved for, logged, sent and settled."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -58,6 +58,8 @@ class Journey:
         self.config = plan.combo.config if plan.combo else _USUAL
         self.tried: list[tuple[Attempt, AttemptEnded]] = []
         self.records_replies = False
+        self.with_answer: Callable[[AttemptEnded], list[object]] = lambda answer: []
+        """Events to commit with the final answer."""
         self.calls_to_come = 1
         """That an ensemble plans, and among which a budget is shared."""
         self.panel: trio.CancelScope | None = None
@@ -248,7 +250,7 @@ class Journey:
             dropped=tuple(attempt.dropped),
         )
         self.tried.append((attempt, ended))
-        await self._commit(ended=ended, hold=hold)
+        await self._commit(*self.with_answer(ended) if ended.final else (), ended=ended, hold=hold)
         if verdict := attempt.verdict():
             now_ms, meter = services.clock(), services.gauges.meter(candidate.seat)
             meter.observe(now_ms, outcome, ended.status, ended.duration_ms, ended.first_output_ms, usage.output)

@@ -1,5 +1,7 @@
 """Takes a request from its admission, through its decision and the caches, to a settled answer."""
 
+from functools import partial
+
 from attrs import frozen
 
 from omniroute.access.vault import Vault
@@ -11,6 +13,7 @@ from omniroute.gateway.call import Call, Send, never_streamed
 from omniroute.gateway.ensembles import fuse, refine
 from omniroute.gateway.failure import no_answer
 from omniroute.gateway.journey import Journey, Services
+from omniroute.gateway.shrinking import Shrinker, account
 from omniroute.routing.contest import Facts
 from omniroute.routing.decision import Route
 from omniroute.routing.plan import Plan
@@ -32,6 +35,7 @@ class Gateway:
     _router: Router
     _limiter: RateLimiter
     _cache: ResponseCache
+    _shrinker: Shrinker
     _vault: Vault
 
     def new_request_id(self) -> str:
@@ -46,10 +50,15 @@ class Gateway:
 
     async def _complete(self, call: Call, send: Send, repeat_id: tuple[str, str] | None) -> Answer:
         await self._limiter.prepare(call.caller)
-        decided, plan = await self._router.route(call.request_id, call.caller.id, self._facts(call))
+        facts, (call, compression) = self._facts(call), await self._shrinker.shrink(call)
+        if compression:
+            facts = facts._replace(prompt_tokens=call.request.fewest_prompt_tokens())
+        decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
         if decided.route.available:
             self._limiter.admit(call.caller)
         journey, code = Journey(self._services, call, decided, plan), None
+        if compression:
+            journey.with_answer = partial(account, compression)
         try:
             if attempt := await self._answer(journey, plan, send, repeat_id):
                 return Answer(decided.route, attempt, [ended for _, ended in journey.tried])

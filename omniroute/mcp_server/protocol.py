@@ -25,7 +25,7 @@ from omniroute.base.errors import Refusal
 from omniroute.base.keeper import without
 from omniroute.tools.declaration import Tool
 from omniroute.tools.profile import Profile
-from omniroute.tools.toolbox import Client, Progress, Toolbox, omniroute_call_tool
+from omniroute.tools.toolbox import Client, Progress, Toolbox
 
 MAX_BATCH = 100
 Message = dict[str, Any]
@@ -130,7 +130,7 @@ class _Asked(NamedTuple):
 class McpServer:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self._listings = {tool.name: _listing(tool) for tool in (*toolbox.tools.values(), omniroute_call_tool)}
+        self._listings: dict[tuple[str, str], types.Tool] = {}
         self._sdk: Server[_Asked] = Server(
             "omniroute", version=__version__, on_list_tools=self._list_tools, on_call_tool=self._call_tool
         )
@@ -224,9 +224,12 @@ class McpServer:
         return result
 
     async def _list_tools(self, context: ServerRequestContext[_Asked], _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[self._listings[tool.name] for tool in self._toolbox.listed_for(context.lifespan_context.client)]
-        )
+        client, listed = context.lifespan_context.client, []
+        for tool in self._toolbox.listed_for(client):
+            if (key := (tool.name, self._toolbox.brevity.description(tool, client.profile))) not in self._listings:
+                self._listings[key] = _listing(tool, key[1])
+            listed.append(self._listings[key])
+        return types.ListToolsResult(tools=listed)
 
     async def _call_tool(
         self, context: ServerRequestContext[_Asked], params: types.CallToolRequestParams
@@ -249,14 +252,14 @@ def _narrowed_by(meta: Mapping[str, Any], caller: Caller) -> Caller:
     return caller
 
 
-def _listing(tool: Tool) -> types.Tool:
+def _listing(tool: Tool, description: str) -> types.Tool:
     """Hints that equal the protocol's defaults are left out: the list is paid for in every prompt."""
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
         destructive_hint=None if tool.effect == "reads" else tool.effect in ("changes", "any"),
         open_world_hint=None if tool.effect in ("spends", "any") else False,
     )
-    return types.Tool(name=tool.name, description=tool.description, input_schema=tool.input_schema, annotations=hints)
+    return types.Tool(name=tool.name, description=description, input_schema=tool.input_schema, annotations=hints)
 
 
 def _invalid(request_id: object) -> Message:

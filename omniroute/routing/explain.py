@@ -8,6 +8,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal, not_found, quoted
 from omniroute.base.money import to_usd
+from omniroute.compression.savings import Compressed
 from omniroute.routing.book import describe_combo
 from omniroute.routing.contest import Contest
 from omniroute.routing.decision import POLICY_VERSION, Decision, Route, decide
@@ -74,6 +75,14 @@ class Explainer:
                 for each in route.candidates
             ],
             "attempts": [_describe_attempt(attempt) for attempt in attempts],
+            "compression": next(
+                (
+                    {"mode": each.mode, "estimatedTokensSaved": each.tokens_saved}
+                    for each in events
+                    if isinstance(each, Compressed)
+                ),
+                None,
+            ),
             "replay": {
                 "matches": matches,
                 "recordedPolicyVersion": decided.policy_version,

@@ -48,6 +48,7 @@ class Config(_Options, frozen=True):
     matches: Annotated[tuple[_Name, ...], Meta(max_length=20)] = ()
     sticky_conversations: bool = True
     cache: Literal["deterministic", "always", "off"] = "deterministic"
+    compression_mode: _Name | None = None
     max_retries: Annotated[int, Meta(ge=0, le=10)] = 0
     retry_delay_ms: Annotated[int, Meta(ge=0, le=60_000)] = 2000
     timeout_ms: Annotated[int, Meta(ge=1000, le=3_600_000)] | None = None

@@ -1,6 +1,6 @@
 """Every tool, by group, in the order in which clients see them."""
 
-from omniroute.tools import advice, ccr, combos, discovery, health, lists, requests, spend
+from omniroute.tools import advice, ccr, combos, compression, discovery, health, lists, requests, spend
 
 GROUPS = {
     "Discovery": discovery.TOOLS,
@@ -10,6 +10,7 @@ GROUPS = {
     "Spend and caches": spend.TOOLS,
     "Health and pools": health.TOOLS,
     "Models and proxies": lists.TOOLS,
+    "Compression": compression.TOOLS,
     "CCR store": ccr.TOOLS,
 }
 ALL_TOOLS = tuple(tool for group in GROUPS.values() for tool in group)

@@ -56,7 +56,7 @@ async def omniroute_ccr_store(
     return {"stored": True, **_describe(block)}
 
 
-@tool("read:compression", phase=2)
+@tool("read:compression", phase=2, verbatim=True)
 async def omniroute_ccr_retrieve(
     store: CcrStore,
     caller: Caller,

@@ -40,6 +40,8 @@ class Tool:
     audit_facts: Callable[[Result], Mapping[str, object]] | None
     audit_level: AuditLevel
     phase: int
+    verbatim: bool
+    """Its result is stored text, which must come back exactly."""
 
     def validate(self, arguments: object) -> dict[str, Any]:
         try:
@@ -64,6 +66,7 @@ def tool(
     audit_facts: Callable[[Result], Mapping[str, object]] | None = None,
     audit_level: Literal["none", "basic"] = "basic",
     phase: int = 1,
+    verbatim: bool = False,
 ) -> Callable[[Callable[..., Awaitable[Result]]], Tool]:
     """The function's name and docstring are the tool's.
 
@@ -84,6 +87,19 @@ def tool(
         description = " ".join((run.__doc__ or "").split())
         schema = plain_schema(arguments)
         level: AuditLevel = "full" if audit_facts else audit_level
-        return Tool(run.__name__, description, scopes, effect, run, needs, arguments, schema, audit_facts, level, phase)
+        return Tool(
+            run.__name__,
+            description,
+            scopes,
+            effect,
+            run,
+            needs,
+            arguments,
+            schema,
+            audit_facts,
+            level,
+            phase,
+            verbatim,
+        )
 
     return declare

@@ -32,6 +32,8 @@ class Profile:
     shown_scopes: tuple[str, ...] = ()
     max_tools: int | None = None
     core: bool = False
+    terse: bool = True
+    """Whether descriptions may be compressed."""
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Profile":
@@ -48,6 +50,7 @@ class Profile:
             _names(environ, "MCP_TOOL_SCOPES"),
             _positive(environ, "MCP_TOOL_MAX"),
             core=name == "core",
+            terse=allows_terse_descriptions(environ),
         )
 
     def hold(self, caller: Caller) -> Caller:
@@ -83,6 +86,11 @@ class Profile:
             for pattern in patterns
             if not any(_matches((pattern,), tool) for tool in tools)
         ]
+
+
+def allows_terse_descriptions(environ: Mapping[str, str]) -> bool:
+    names = ("OMNIROUTE_MCP_COMPRESS_DESCRIPTIONS", "OMNIROUTE_MCP_DESCRIPTION_COMPRESSION")
+    return not any(environ.get(name, "").strip().lower() in ("false", "0", "no", "off") for name in names)
 
 
 def _matches(patterns: tuple[str, ...], tool: Tool) -> bool:

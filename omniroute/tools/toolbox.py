@@ -15,7 +15,9 @@ from omniroute.base import jsonio
 from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, quoted
 from omniroute.base.faults import as_refusal
+from omniroute.compression import tree
 from omniroute.tools.audit import ToolBegan, ToolCalled
+from omniroute.tools.brevity import Brevity
 from omniroute.tools.declaration import PREFIX, Result, SoftFailure, Tool, tool
 from omniroute.tools.profile import CORE, Profile
 
@@ -77,10 +79,17 @@ async def omniroute_call_tool(*, name: str, arguments: dict[str, Any] | None = N
 
 class Toolbox:
     def __init__(
-        self, tools: Iterable[Tool], collaborators: Iterable[object], log: EventLog, vault: Vault, drain: Drain
+        self,
+        tools: Iterable[Tool],
+        collaborators: Iterable[object],
+        log: EventLog,
+        vault: Vault,
+        drain: Drain,
+        brevity: Brevity,
     ) -> None:
         self.tools = {each.name: each for each in tools}
-        self._collaborators = {type(each): each for each in (*collaborators, self)}
+        self._collaborators = {type(each): each for each in (*collaborators, self, brevity)}
+        self.brevity = brevity
         self._log = log
         self._vault = vault
         self._drain = drain
@@ -118,6 +127,8 @@ class Toolbox:
                     raise Refusal(404, "tool_not_found", f"Tool {quoted(name)} not found")
                 result = await self._run(entry.tool, entry, client)
                 text = jsonio.encode(result)
+                if tree.SIGN.encode() in text and not (entry.tool.verbatim or isinstance(result, SoftFailure)):
+                    text = jsonio.encode(result := await self.brevity.fold_trees(result, client.caller))
                 entry.succeed(result, len(text))
                 return Output(result, text.decode())
             except Exception as error:

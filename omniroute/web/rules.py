@@ -29,6 +29,7 @@ RULES: dict[str, tuple[Demand, Demand]] = {
     "/api/log": ("read", "admin"),
     "/api/status": ("read", "admin"),
     "/api/requests": ("usage", "admin"),
+    "/api/context": ("read", "write"),
     "/api/combos": ("read", "write"),
     "/api/models": ("read", "admin"),
 }

@@ -66,6 +66,13 @@ EXPECTED = {
     "GET /api/models": READERS,
     "PATCH /api/models": MANAGERS,
     "DELETE /api/models/x": MANAGERS,
+    **{
+        f"GET /api/{path}": READERS
+        for path in ("settings/compression", "context/analytics", "context/combos", "context/combos/x")
+    },
+    **{f"{method} /api/settings/compression": MANAGERS for method in ("PATCH", "PUT")},
+    **{f"{method} /api/context/combos/x": WRITERS for method in ("PATCH", "PUT", "DELETE")},
+    "POST /api/context/combos": WRITERS,
     "GET /api/combos": READERS,
     "POST /api/combos": WRITERS,
     "GET /api/combos/x": READERS,

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from attrs import frozen
 
-from . import gateway_workloads, history_workloads
+from . import compression_workloads, gateway_workloads, history_workloads
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
 from .processes import let_settle, rss_mb
@@ -114,4 +114,6 @@ WORKLOADS = {
     "cli": Workload(cli, "s", COMMANDS),
     "decision": Workload(history_workloads.decision, "median ms", history_workloads.DECISION_PARTS),
     "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
+    "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
+    "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),
 }

@@ -10,8 +10,8 @@ from tests.support.daemon import until
 from tests.support.mcp import CONTRACT, Session, checked
 from tests.support.processes import initialize, rpc, tool_call
 
-NOT_SERVED = {"jev", "expiry-first", "decision", "nadir"}
-"""Three values that nothing defines, and one that would send prompts to a third party."""
+NOT_SERVED = {"jev", "expiry-first", "decision", "omniglyph", "codex-responses", "nadir"}
+"""Values that nothing defines, and one that would send prompts to a third party."""
 
 
 def assert_accepts(ours, promised, path):
