@@ -38,6 +38,8 @@ _INTERACTIVE = frozenset(
         "gridcell",
         "scrollbar",
         "iframe",
+        "dialog",
+        "alertdialog",
     ]
 )
 _WORDLESS = frozenset(
@@ -50,6 +52,8 @@ _WORDLESS = frozenset(
         "rowgroup",
         "row",
         "cell",
+        "columnheader",
+        "rowheader",
         "strong",
         "emphasis",
         "separator",
@@ -83,6 +87,7 @@ _NEW_LINE = frozenset(
     ]
 )
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_TABULAR = ("row", "cell", "columnheader", "rowheader")
 _POINTER = " [cursor=pointer]"
 
 
@@ -129,10 +134,11 @@ def _fold(run: re.Match[str], most_chars: int, rest_hint: str) -> str:
             if line and line[-1] == name[2:-1]:
                 line.pop()
             label = name[2:-1]
+            words = "" if role in ("button", "link") and words in label else words
             after = after.replace(_POINTER, "") if role in _INTERACTIVE else after
             line.append(f"{role}{name}{state}{ref}{after}: {words}" if words else f"{role}{name}{state}{ref}{after}")
         elif role in _WORDLESS:
-            if (words := words or name[2:-1] * (not opens or role not in ("row", "cell"))) and words != label:
+            if (words := words or name[2:-1] * (not opens or role not in _TABULAR)) and words != label:
                 if len(words) >= LEAST_ECHO_CHARS and label:  # The same sentence about another control.
                     echo = words.lower().replace(label.lower(), "\0")
                     words = "(likewise)" if echo in echoes and "\0" in echo and not has_failure_word(words) else words

@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from omniroute.compression.failures import failing
-from omniroute.compression.rtk import folds, layouts
+from omniroute.compression.rtk import folds, layouts, logs
 from omniroute.compression.rtk.commands import programs
 from omniroute.compression.rtk.custom import CustomFilter
 from omniroute.compression.rtk.records import fold_json
@@ -98,8 +98,8 @@ _FOLDS: dict[str, Callable[[str, Options], str]] = {
     "code_frames": lambda text, _: folds.code_frames(text),
     "stacks": lambda text, _: folds.stacks(text),
     "diagnostics": lambda text, _: folds.diagnostics(text),
-    "timed_lines": lambda text, options: folds.log_lines(folds.stacks(text), options.least_repeats, any_line=True),
-    "log_lines": lambda text, options: folds.log_lines(text, options.least_repeats),
+    "timed_lines": lambda text, options: logs.log_lines(folds.stacks(text), options.least_repeats, any_line=True),
+    "log_lines": lambda text, options: logs.log_lines(text, options.least_repeats),
 }
 """In running order."""
 

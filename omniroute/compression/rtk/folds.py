@@ -1,19 +1,18 @@
 """Folds that suit many tools' output. Each takes and gives a text in which every line begins with a line break."""
 
 import re
-from collections import defaultdict
 
 from omniroute.compression.failures import failing
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[()][A-Z0-9])")
-_RULE = re.compile(r"\n([=_⎯─━-])\1{5,}+(.*)")
+_RULE = re.compile(r"\n([=_⎯─━-])\1{5,}+( .*+|(?![^\n]))")
 _BLANKS = re.compile(r"\n\n\n+")
 _SAME_LINES = re.compile(r"(\n[^\n]{8,}+)\1+(?![^\n])")
 
 _GUTTER_RUN = re.compile(r"\n[ >]*+\d*+ *+[|│].*(?:\n[ >]*+\d*+ *+[|│].*)++")
 _GUTTER = re.compile(r"\n *+(>?) *+(\d*+) *+[|│]([ |_/]*+)([\^~+-]?)(.*)")
 _UNDERLINE = re.compile(r"^[ ^~+|_-]*+")
-_CARETS = re.compile(r"\n *+[~^]++ *+(?![^\n])")
+_CARETS = re.compile(r"\n *+(?:[~^]++|\|) *+(?![^\n])")
 
 _FRAME = r"\n[ \t]++(?:at |❯ |from |(?:async |new )?+\S++ \((?=node:|file:|/)|(?=node:))"
 _FOREIGN = (
@@ -21,29 +20,16 @@ _FOREIGN = (
     r"|org\.(?:springframework|apache\.catalina|apache\.tomcat)\.|/gems/"
 )
 _FOREIGN_FRAMES = re.compile(rf"({_FRAME}.*+)(?:{_FRAME}(?=.*?(?:{_FOREIGN})).*+)++")
+_RUNTIME_FRAMES = re.compile(
+    r"(?:\n ++\d++: .*+\n ++at /rustc/.*+|\n(?:created by )?+(?:testing\.|runtime\.|panic\().*+\n\t.*+)++"
+)
+"""Rust's and Go's, which take two lines each."""
 _STACK = re.compile(r'\n[ \t]++(?:at |File ").*+(?:\n[ \t]++\S.*+){2,}+')
 
 _PLACE = r"(?=[^\s:()]*?\.[A-Za-z])[\w./~@\\-][^\s:()]*+(?::\d++(?::\d++)?+|\(\d++(?:,\d++)?+\)|:\[\d++,\d++\])"
 _DIAGNOSTIC = re.compile(rf"\n((?:\[[A-Z]++\] )?+)({_PLACE})([: ].*+(?:\n(?:[ \t]++\S|\S++ note: ).*+)*+)")
 _HIT = re.compile(r"\n()([^\s:]++:\d++)(:.*+)")
 SHORTEST_GROUPED = 16
-
-_VARYING = b"0123456789abcdef"
-_LOG_LINE = re.compile(
-    r"""\b(?:INFO|DEBUG|TRACE|NOTICE|WARN|WARNING|ERROR)\b|\[(?:info|debug)\]|\blevel"?[=:]"""
-    r"""|HTTP/[\d.]++"?+ \d"""
-)
-_BAD_NUMBER = re.compile(
-    r"""[ =:"(\[](?:[45]\d\d(?![\w.,:])|dead\b|bad\b"""
-    r"""|(?:code|rc|exit|signal|status)["=: ]{1,3}+-?[1-9]|level": ?[4-6]0)"""
-)
-_GOOD_STATUS = re.compile(
-    r"""(?:HTTP/[\d.]++"?+ |status(?:_?[cC]ode)?+["=: ]{1,3}+|(?:GET|POST|PUT|DELETE) \S++ )[23]\d\d\b"""
-)
-_BAD_LEVEL = re.compile(r"[EWF]\d{4} ")
-_TIME = re.compile(r"\d\d:\d\d:\d\d[\d.,]*+")
-ODD_LENGTH = 3
-"""A line so much longer than the rest of its kind holds a number that is a hundred times theirs, or more."""
 
 
 def without_colours(text: str) -> str:
@@ -104,7 +90,7 @@ def stacks(text: str) -> str:
         first = found[0].split("\n", 2)[1]
         return f"\n{first}\n  [the rest as above]"
 
-    return _STACK.sub(once, _FOREIGN_FRAMES.sub(r"\1", text))
+    return _STACK.sub(once, _FOREIGN_FRAMES.sub(r"\1", _RUNTIME_FRAMES.sub("", _CARETS.sub("", text))))
 
 
 def diagnostics(text: str) -> str:
@@ -132,43 +118,6 @@ def _by_message(record: re.Pattern[str], text: str) -> str:
         if places:
             parts[at + 2] += f"\n  same at {' '.join(places)}"
     return "".join(parts)
-
-
-def log_lines(text: str, least: int = 3, *, any_line: bool = False) -> str:
-    """Routine lines that differ only in numbers and ids fold into their first and last. Lines that report trouble
-    fold only if they differ in nothing but the time."""
-    lines: list[str | None] = [*(whole := text.split("\n"))]
-    shapes = defaultdict(list)
-    for index, shape in enumerate(text.encode(errors="replace").translate(None, _VARYING).split(b"\n")):
-        shapes[shape].append(index)
-    whole.append("")
-    for members in shapes.values():
-        first = whole[members[0]]
-        if (
-            len(members) <= least
-            or first[:1] in " \t"
-            or not (_LOG_LINE.search(first) or (any_line and _TIME.search(first)))
-        ):
-            continue
-        members = [index for index in members if not whole[index + 1].startswith((" ", "\t", "Traceback"))]
-        kinds = defaultdict(list)
-        troubled = failing([whole[index] for index in members])
-        for number, index in enumerate(members):
-            line = whole[index]
-            bad = (
-                number in troubled
-                or _BAD_LEVEL.match(line)
-                or (_BAD_NUMBER.search(line) and not _GOOD_STATUS.search(line))
-            )
-            kinds[_TIME.sub("", line) if bad else ""].append(index)
-        for alike in kinds.values():
-            if len(alike) > least:
-                usual = sorted([len(whole[index]) for index in alike])[len(alike) * 9 // 10 - 1]
-                folded = [index for index in alike[1:-1] if len(whole[index]) < usual + ODD_LENGTH]
-                lines[alike[0]] = f"{whole[alike[0]]} [+{len(folded)} alike]" if folded else whole[alike[0]]
-                for index in folded:
-                    lines[index] = None
-    return "\n".join([line for line in lines if line is not None])
 
 
 def middle(text: str, most_lines: int) -> str:

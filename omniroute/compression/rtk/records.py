@@ -43,14 +43,30 @@ def _folded(value: Any, every_row: bool) -> Any:
         return [_folded(inner, every_row) for inner in value]
     survey = _Survey()
     survey.column("", list(range(len(value))), value)
-    kept, keys = survey.odd | set(range(FIRST_ROWS)), list(value[0])
+    kept = survey.odd | set(range(FIRST_ROWS))
     if len(kept) > len(value) * 0.8:
         return value
     if every_row or survey.has_words:
-        rows = [row if index in kept or list(row) != keys else list(row.values()) for index, row in enumerate(value)]
-        return [f"[rtk: a row that is an array has these keys: {', '.join(keys)}]", *rows]
+        layout, _ = _flat(value[0])
+        flat = [_flat(row) for row in value]
+        rows = [value[index] if index in kept or own != layout else cells for index, (own, cells) in enumerate(flat)]
+        return [
+            f"[rtk: a row that is an array has these fields: {', '.join('.'.join(path) for path in layout)}]",
+            *rows,
+        ]
     note = f"[rtk folded {len(value) - len(kept)} ordinary rows. All {len(value)}: {'; '.join(survey.totals)}]"
     return [*(value[index] for index in sorted(kept)), note]
+
+
+def _flat(row: dict[str, Any]) -> tuple[list[tuple[str, ...]], list[Any]]:
+    """The paths of a record's fields, and their values."""
+    paths: list[tuple[str, ...]] = []
+    cells = []
+    for name, value in row.items():
+        inner, own = _flat(value) if isinstance(value, dict) and value else ([()], [value])
+        paths += [(name, *path) for path in inner]
+        cells += own
+    return paths, cells
 
 
 class _Survey:
