@@ -247,3 +247,63 @@ def test_prose(text, intensity, expected):
 )
 def test_what_is_not_english_prose_stays_exact(text):
     assert caveman.compress(text, "ultra") == text
+
+
+def test_a_drawn_tree_keeps_its_shape_and_names_a_repeated_branch():
+    shared = "│ └─┬ ajv 8\n│   ├── uri 3\n│   └── equal 3\n"
+    other = "├─┬ c 1\n│ └─┬ ajv 8\n│   ├── uri 4\n│   └── equal 3\n"
+    assert short(f"app\n├─┬ a 1\n{shared}├─┬ b 1\n{shared}{other}├─┬ d 1\n{shared}", "npm ls --all").split("\n") == [
+        *("app", " a 1", "  ajv 8", "   uri 3", "   equal 3", " b 1", "  ajv 8 [as above]"),
+        *(" c 1", "  ajv 8", "   uri 4", "   equal 3", " d 1", "  ajv 8", "   uri 3", "   equal 3"),
+        "[rtk folded 2 of 17 lines]",
+    ]
+
+
+def test_go_events_read_as_the_lines_they_hold():
+    events = [{"Time": "t", "Action": "output", "Output": f"--- PASS: Test{n} (0.00s)\n"} for n in range(9)]
+    events += [{"Time": "t", "Action": "output", "Output": "--- FAIL: TestX\n"}, {"Time": "t", "Action": "fail"}]
+    text = "".join(json.dumps(each) + "\n" for each in events) + '{"Time": broken\n'
+    assert short(text, "go test -json ./...") == '--- FAIL: TestX\n{"Time": broken\n[rtk folded 10 of 12 lines]'
+
+
+def test_a_graph_of_commits_keeps_its_forks():
+    def commit(head, second, rest, subject):
+        return (
+            f"{head}commit {'ab' * 20}\n{second}Author: dev <d@example.test>\n"
+            f"{rest}Date:   Mon Jan 4 12:13:35 2027 +0000\n{rest}\n{rest}    {subject}\n{rest}\n"
+        )
+
+    text = commit("| * ", "|/  ", "|   ", "Sort") + commit("* ", "| ", "| ", "Start")
+    assert short(text, "git log --graph").split("\n")[:3] == [
+        "| * ababababab Jan 4 2027 dev Sort",
+        "|/  ",
+        "* ababababab Jan 4 2027 dev Start",
+    ]
+
+
+def test_a_boxed_excerpt_keeps_its_place_line_and_label():
+    report = (
+        "  ! no-unused-vars: 'b' is never used.\n   ,-[src/a.ts:2:10]\n 1 | import { a } from './a';\n"
+        " 2 | import { b } from './b';\n   :          |\n   :          `-- imported here\n 3 | \n   `----\n"
+    )
+    assert short(report + "Found 1 warning and 0 errors.\n" * 2, "npx oxlint").split("\n")[:4] == [
+        "  ! no-unused-vars: 'b' is never used.",
+        " src/a.ts:2:10",
+        " 2 | import { b } from './b';",
+        "  ^ imported here",
+    ]
+
+
+def test_routine_events_fold_though_their_words_differ_and_trouble_stays():
+    names = ["ash", "birch", "cedar", "elm", "fir", "larch", "maple", "oak", "pine", "yew"]
+    lines = [f"10:00:{n:02} INFO cache hit for {name}" for n, name in enumerate(names)]
+    lines.insert(4, "10:00:04 INFO cache hit for walnut, but its checksum is invalid")
+    assert short("\n".join(lines), "docker logs app").split("\n")[:3] == [f"{lines[0]} [+8 alike]", lines[4], lines[-1]]
+
+
+def test_only_the_projects_frames_of_a_rust_backtrace_stay():
+    runtime = "".join(
+        f"   {n}: core::panicking::f{n}\n             at /rustc/abc/library/core/x.rs:{n}\n" for n in range(5)
+    )
+    own = "   5: lockers::open\n             at ./src/lib.rs:9:5"
+    assert short(f"stack backtrace:\n{runtime}{own}\n", "cargo test").startswith(f"stack backtrace:\n{own}\n")

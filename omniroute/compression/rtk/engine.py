@@ -93,6 +93,7 @@ _FOLDS: dict[str, Callable[[str, Options], str]] = {
     "diff": lambda text, _: layouts.diff(text),
     "listing": lambda text, _: layouts.listing(text),
     "status": lambda text, _: layouts.status(text),
+    "drawn_trees": lambda text, _: layouts.drawn_trees(text),
     "stylish": lambda text, _: layouts.stylish(text),
     "search_hits": lambda text, _: folds.search_hits(text),
     "code_frames": lambda text, _: folds.code_frames(text),
@@ -118,7 +119,7 @@ def compress(output: str, command: str | None, options: Options) -> tuple[str, s
     is_content = chosen[0].content
     text = text if is_content and chosen[0].id != "json" else folds.as_last_drawn(text)
     for each in chosen:
-        text = each.drop_noise(text)
+        text = each.drop_noise(layouts.go_events(text) if each.id == "go-test" else text)
     names = {name for each in chosen for name in each.folds} if options.intensity != "minimal" else set()
     if "json" in names and (folded := fold_json(text, every_row=not is_content)):
         return folded[1:], ""

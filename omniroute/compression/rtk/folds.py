@@ -9,9 +9,10 @@ _RULE = re.compile(r"\n([=_⎯─━-])\1{5,}+( .*+|(?![^\n]))")
 _BLANKS = re.compile(r"\n\n\n+")
 _SAME_LINES = re.compile(r"(\n[^\n]{8,}+)\1+(?![^\n])")
 
-_GUTTER_RUN = re.compile(r"\n[ >]*+\d*+ *+[|│].*(?:\n[ >]*+\d*+ *+[|│].*)++")
-_GUTTER = re.compile(r"\n *+(>?) *+(\d*+) *+[|│]([ |_/]*+)([\^~+-]?)(.*)")
-_UNDERLINE = re.compile(r"^[ ^~+|_-]*+")
+_GUTTER_RUN = re.compile(r"\n[ >]*+\d*+ *+[|│].*(?:\n[ >]*+\d*+ *+(?:[|│]|(?<=  )[:·] ).*)++")
+_GUTTER = re.compile(r"\n *+(>?) *+(\d*+) *+[|│:·]([ |_/]*+)((?:[\^~+─┬╰-]|`--)?)(.*)")
+_UNDERLINE = re.compile(r"^(?:[ ^~+|_─┬│╰-]|`--)*+")
+_BOX = re.compile(r"\n ++(?:(?:,-|╭─)\[(.*)\]|`----|╰────)(?![^\n])")
 _CARETS = re.compile(r"\n *+(?:[~^]++|\|) *+(?![^\n])")
 
 _FRAME = r"\n[ \t]++(?:at |❯ |from |(?:async |new )?+\S++ \((?=node:|file:|/)|(?=node:))"
@@ -65,7 +66,7 @@ def code_frames(text: str) -> str:
 
     def fold(found: re.Match[str]) -> str:
         rows = _GUTTER.findall(found[0])
-        pointing = [not number and bool(mark) for _, number, _, mark, _ in rows]
+        pointing = [not number and bool(mark or (lead + rest).strip() == "|") for _, number, lead, mark, rest in rows]
         if not any(pointing):
             return found[0]
         kept = []
@@ -76,7 +77,11 @@ def code_frames(text: str) -> str:
                 kept.append(f"\n  ^ {words}")
         return "".join(kept) or found[0]
 
-    return _CARETS.sub("", _GUTTER_RUN.sub(fold, text) if "|" in text or "│" in text else text)
+    if "|" in text or "│" in text:
+        text = _GUTTER_RUN.sub(fold, text)
+    if ",-[" in text or "╭─[" in text:
+        text = _BOX.sub(lambda edge: f"\n {edge[1]}" if edge[1] else "", text)
+    return _CARETS.sub("", text)
 
 
 def stacks(text: str) -> str:

@@ -1,7 +1,9 @@
-"""Folds for one layout each: diffs, long listings, status lists and ESLint's report."""
+"""Folds for one layout each: diffs, long listings, status lists, drawn trees, and ESLint's and Go's reports."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+
+import msgspec
 
 _FILE_HEAD = re.compile(
     r"\ndiff --git a/(\S++) b/\1((?:\n(?:new|deleted|old) .*+)*+)(?:\nindex .*+)?+(?:\n--- .*+\n\+\+\+ .*+)?+(?![^\n])"
@@ -12,6 +14,10 @@ _ENTRY = re.compile(
     r"(\w{3} ++\d++ ++[\d:]++|[\d-]{10} [\d:]++) (.*+)"
 )
 _LABELLED = re.compile(r"\n\t([a-z ]++:) ++.*+(?:\n\t\1.*+){2,}+")
+_BRANCH = r"\n((?:[│| ][ \xa0]{1,3}+)*+)(?:[├└]─[─┬]|[|`+]--) "
+_BRANCHES = re.compile(rf"{_BRANCH}(.*+)")
+_DRAWN_TREE = re.compile(rf"(?:{_BRANCH}.*+){{8,}}+")
+_GO_EVENT = re.compile(r'\n\{"(?:Time|ImportPath)":.*+')
 _PROBLEM = re.compile(r"\n ++(\d++:\d++) ++(error|warning) ++(.*+)")
 
 
@@ -79,3 +85,46 @@ def stylish(text: str) -> str:
         return f"\n {found[1]} {found[2]} {said[1]}{gap}{rule}"
 
     return _PROBLEM.sub(brief, text)
+
+
+def drawn_trees(text: str) -> str:
+    """A space for each level in place of the lines. A branch that was the same wherever it stood is only named."""
+    identities: dict[tuple[object, ...], int] = {}
+    seen_as: dict[str, set[int]] = defaultdict(set)
+
+    def fold(tree: re.Match[str]) -> str:
+        rows = _BRANCHES.findall(tree[0])
+        levels = {width: level for level, width in enumerate(sorted({len(lines) for lines, _ in rows}), 1)}
+        kept: list[str] = []
+        branches: list[tuple[int, int, str, list[int]]] = [(-1, 0, "", [])]
+        for level, name in [*((levels[len(lines)], name) for lines, name in rows), (0, "")]:
+            while branches[-1][0] >= level:
+                _, at, own, children = branches.pop()
+                identity = identities.setdefault((own, *children), len(identities))
+                if seen_as[own] == {identity} and len(kept) - at > 2:
+                    kept[at:] = [f"{kept[at]} [as above]"]
+                seen_as[own].add(identity)
+                branches[-1][3].append(identity)
+            branches.append((level, len(kept), name, []))
+            kept.append(f"\n{' ' * level}{name}")
+        return "".join(kept[:-1])
+
+    return _DRAWN_TREE.sub(fold, text) if "── " in text or "`-- " in text else text
+
+
+class _GoEvent(msgspec.Struct, rename="pascal"):
+    action: str
+    output: str = ""
+
+
+def go_events(text: str) -> str:
+    """`go test -json` as `go test -v` would give it."""
+
+    def printed(line: re.Match[str]) -> str:
+        try:
+            output = msgspec.json.decode(line[0], type=_GoEvent).output.removesuffix("\n")
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return line[0]
+        return f"\n{output}" if output else ""
+
+    return _GO_EVENT.sub(printed, text)
