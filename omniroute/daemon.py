@@ -150,13 +150,13 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         log = EventLog(store, CODEC, PROJECTIONS, clock)
         settings, keys = Settings(log), Keys(log, clock)
         providers, feeds = Providers(log, vault, options.bound.getsockname()[1]), Feeds(log, clock, http)
+        compression = CompressionSettings(log, clock, folder.rtk)
         combos, health, budgets = (
-            Combos(log, clock, providers),
+            Combos(log, clock, providers, compression),
             Health(log, settings, clock),
             Budgets(log, settings, clock),
         )
         sessions, ccr = Sessions(log, clock), CcrStore(clock)
-        compression = CompressionSettings(log, clock, folder.rtk)
         actors = (compression, settings, keys, providers, feeds, combos, health, budgets, sessions, ccr)
 
         catalog = ModelCatalog(ModelLists(providers, http), feeds)

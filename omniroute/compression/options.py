@@ -45,7 +45,10 @@ class CavemanConfig(_Group, frozen=True):
         if not set(self.skip_rules) <= caveman.RULES.keys():
             raise ValueError(f"skipRules may name {', '.join(caveman.RULES)}")
         for pattern in self.preserve_patterns:
-            regex(pattern)
+            try:
+                regex(pattern)
+            except ValueError as error:
+                raise ValueError(f"one of preservePatterns {error}") from None
 
 
 class OutputMode(_Group, frozen=True):

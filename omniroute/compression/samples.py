@@ -53,7 +53,7 @@ class Samples:
                 logger.warning("a sample of output was not kept: %s", error)
 
     async def discover(self, caller: Caller, limit: int) -> dict[str, Any]:
-        count, shapes = await trio.to_thread.run_sync(self._shapes, caller, None, limit, abandon_on_cancel=True)
+        count, shapes, _ = await trio.to_thread.run_sync(self._shapes, caller, None, limit, abandon_on_cancel=True)
         return {
             "sampleCount": count,
             "candidates": [{"pattern": _pattern(shape), "hits": hits} for shape, hits in shapes[:MOST_SHAPES]],
@@ -61,11 +61,14 @@ class Samples:
 
     async def learn(self, caller: Caller, command: str, limit: int) -> dict[str, Any]:
         slug = _slug(command)
-        count, shapes = await trio.to_thread.run_sync(self._shapes, caller, slug, limit, abandon_on_cancel=True)
+        count, shapes, repeating = await trio.to_thread.run_sync(
+            self._shapes, caller, slug, limit, abandon_on_cancel=True
+        )
         common = [shape for shape, hits in shapes if hits >= count / 2][:MOST_SHAPES]
         errors = [common[index] for index in sorted(failing(common))]
         summaries = [shape for shape in common if _SUMMARY.search(shape) and shape not in errors]
-        rules = {"dropPatterns": [_pattern(shape) for shape in common if shape not in (*errors, *summaries)]}
+        noise = [shape for shape in common if shape in repeating and shape not in (*errors, *summaries)]
+        rules = {"dropPatterns": list(map(_pattern, noise))}
         rules |= {"collapsePatterns": [], "includePatterns": []}
         draft = {
             "id": f"suggested-{slug}",
@@ -81,7 +84,7 @@ class Samples:
                 "maxLines": 200,
                 "headLines": 30,
                 "tailLines": 40,
-                "onEmpty": f"{slug}: ok",
+                "onEmpty": f"{slug}: only its usual lines",
             },
             "preserve": {
                 "errorPatterns": list(map(_pattern, errors)),
@@ -113,21 +116,25 @@ class Samples:
                 found.append(((status := path.stat()).st_mtime_ns, path, status.st_size))
         return (each[1:] for each in sorted(found, reverse=True))
 
-    def _shapes(self, caller: Caller, slug: str | None, limit: int) -> tuple[int, list[tuple[str, int]]]:
-        """How many samples there are, and the lines, with numbers masked, that two or more have."""
-        count, shapes = 0, Counter[str]()
+    def _shapes(self, caller: Caller, slug: str | None, limit: int) -> tuple[int, list[tuple[str, int]], set[str]]:
+        """How many samples there are, and the lines, with numbers masked, that two or more have. Last come those
+        that repeat within a sample: one that is printed once may be the outcome."""
+        count, shapes, repeating = 0, Counter[str](), set[str]()
         for path, _ in self._newest("*" if caller.is_owner else caller.id):
             with suppress(OSError, msgspec.DecodeError, KeyError):
                 sample = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
                 if count < limit and slug in (None, _slug(sample["command"])):
                     lines = _NUMBER.sub("\0", folds.without_colours(sample["output"])).split("\n")
-                    shapes.update(
-                        {line.strip() for line in lines if len(line) <= LONGEST_LINE and re.search(r"[^\W\d]{3}", line)}
-                    )
+                    own = Counter(line.strip() for line in lines if _can_be_matched(line))
+                    shapes.update(own.keys())
+                    repeating.update(shape for shape, times in own.items() if times > 1)
                     count += 1
-        return count, sorted(
-            ((shape, hits) for shape, hits in shapes.items() if hits >= 2), key=lambda each: (-each[1], each[0])
-        )
+        shared = [(shape, hits) for shape, hits in shapes.items() if hits >= 2]
+        return count, sorted(shared, key=lambda each: (-each[1], each[0])), repeating
+
+
+def _can_be_matched(line: str) -> bool:
+    return len(line) <= LONGEST_LINE and "[redacted]" not in line and bool(re.search(r"[^\W\d]{3}", line))
 
 
 def _slug(command: str) -> str:

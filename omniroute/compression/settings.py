@@ -18,6 +18,7 @@ from omniroute.base.keeper import Keeper
 from omniroute.compression.options import DEFAULT_PIPELINE, MODES, Pipeline, Values
 from omniroute.compression.recipe import Recipe
 from omniroute.compression.rtk.custom import FILE_NAMES, CustomFilter, load_filters
+from omniroute.compression.rtk.engine import built_in
 
 logger = logging.getLogger(__name__)
 MAX_PIPELINES = 100
@@ -87,6 +88,10 @@ class CompressionSettings(Keeper[Configured]):
             return Choice(recipe, "auto-trigger", values.auto_trigger_tokens)
         return Choice(default, "default") if default else None
 
+    def knows(self, name: str) -> bool:
+        """Whether it names a mode or a pipeline."""
+        return name in MODES or self.state.pipeline(name) is not None
+
     def refresh(self) -> tuple[CustomFilter, ...]:
         """Follows the settings, and the filter files."""
         stamp: list[object] = [self.position]
@@ -110,6 +115,9 @@ class CompressionSettings(Keeper[Configured]):
             values = jsonio.convert({**old, **changes, **groups}, Values)
             if values.compression_combo_id and not state.pipeline(values.compression_combo_id):
                 raise invalid("compressionComboId", "names no compression combo")
+            known = {*built_in(), *(each.id for each in self.refresh())}
+            if unknown := _named_filters(values) - _named_filters(state.values) - known:
+                raise invalid("rtkConfig", f"no filter is named {quoted(min(unknown))}")
             return [] if values == state.values else [evolve(state, values=values, by=caller.id)]
 
         return (await self.change(decide)).values
@@ -167,6 +175,10 @@ class CompressionSettings(Keeper[Configured]):
             elif name in MODES:
                 self._recipes[key] = Recipe.of_mode(name, values, self._filters)
         return self._recipes.get(key or "")
+
+
+def _named_filters(values: Values) -> set[str]:
+    return {*values.rtk_config.enabled_filters, *values.rtk_config.disabled_filters}
 
 
 def _is_group(name: str, value: object, old: Mapping[str, Any]) -> bool:

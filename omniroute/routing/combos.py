@@ -14,6 +14,7 @@ from omniroute.base import jsonio
 from omniroute.base.clock import Clock, new_id
 from omniroute.base.errors import Refusal, invalid, quoted
 from omniroute.base.keeper import Keeper
+from omniroute.compression.settings import CompressionSettings
 from omniroute.providers.registry import RESERVED_NAMES, Providers, split_target
 from omniroute.providers.specs import name_in_node_id
 from omniroute.routing.book import BOOK, NESTED, Combo, ComboBook, ComboRemoved, ComboSaved, Step
@@ -57,10 +58,11 @@ class ComboSpec(Struct, rename={"is_active": "isActive"}):
 
 
 class Combos(Keeper[ComboBook]):
-    def __init__(self, log: EventLog, clock: Clock, providers: Providers) -> None:
+    def __init__(self, log: EventLog, clock: Clock, providers: Providers, compression: CompressionSettings) -> None:
         super().__init__(log, BOOK, sync=True)
         self._clock = clock
         self._providers = providers
+        self._compression = compression
 
     async def create(self, spec: ComboSpec, caller: Caller) -> Combo:
         if spec.name is None or spec.models is None:
@@ -107,6 +109,9 @@ class Combos(Keeper[ComboBook]):
                 _merged(msgspec.to_builtins(old.config), spec.config), Config, at="config"
             )
         new = evolve(old, **changes)
+        mode = new.config.compression_mode
+        if mode and mode != old.config.compression_mode and not self._compression.knows(mode):
+            raise invalid("config.compressionMode", "names neither a compression mode nor a compression combo")
         if new.config.judge_model:
             judge_of(new)
         if new.strategy in ENSEMBLES and len(new.steps) > MAX_VOICES:

@@ -110,9 +110,9 @@ def test_a_diff_keeps_each_change_under_its_true_line_number():
     diff += f"@@ -7,8 +7,8 @@ def f\n{context}--- old\n{context}+new\r\n end\n"
     assert short(diff, "git diff").split("\n")[:-1] == [
         "diff a",
-        "@@ -10 +10 @@ def f",
+        "@ -10 +10 def f",
         "--- old",
-        "@@ -14 +13 @@",
+        "@ -14 +13",
         "+new\r",
     ]
     assert "unchanged" in short(diff.replace("-7,8", "-7,9"), "git diff") and short(diff, "git diff -U9") == diff
@@ -307,3 +307,37 @@ def test_only_the_projects_frames_of_a_rust_backtrace_stay():
     )
     own = "   5: lockers::open\n             at ./src/lib.rs:9:5"
     assert short(f"stack backtrace:\n{runtime}{own}\n", "cargo test").startswith(f"stack backtrace:\n{own}\n")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("total rows: 50{:02}", "total rows: 0"),
+        ("deleted /data/{}.csv", "deleted /data/a.csv"),
+        ("epoch {} loss 0.1", "epoch 9 loss 9.9"),
+        ("job {} took 12ms", "job 9 took 9000ms"),
+    ],
+)
+def test_a_change_a_total_or_an_odd_number_in_a_log_stays(usual, odd):
+    lines = [f"2027-01-04 12:00:{n:02} INFO {odd if n == 9 else usual.format(n)}" for n in range(30)]
+    assert lines[9] in short("\n".join(lines), "./etl").split("\n")
+
+
+@pytest.mark.parametrize(
+    "command", ["docker exec c cat a", "kubectl exec p -- cat a", "ssh h 'cat a'", "unzip -p a.zip a", "curl -s h/a"]
+)
+def test_a_file_that_is_read_indirectly_stays_exact(command):
+    text = "    x.append(0)\r\n" * 200
+    assert short(text, command, Recipe.of_mode("aggressive")) == text
+
+
+@pytest.mark.parametrize(("count", "field"), [(40, "price"), (200, "line")])
+def test_rows_that_are_few_or_name_places_all_stay(count, field):
+    rows = [{"sku": f"a{n}", field: n * 13} for n in range(count)]
+    _, *kept = json.loads(short(json.dumps(rows, indent=2), "curl x"))
+    assert kept == [*rows[:2], *(list(row.values()) for row in rows[2:])]
+
+
+def test_labels_that_hang_below_a_line_keep_their_columns():
+    frame = '    3 |  printf("%s", x);\n      |          ~^   ~\n      |           |   int\n      |           char *'
+    assert frame in short(f"a.c:3:12: warning: format\n{frame}\n" + "gcc -c a.c\n" * 9, "gcc -Wall a.c")

@@ -204,3 +204,11 @@ async def test_descriptions_are_compressed_unless_the_setting_or_a_variable_says
     )
     await daemon.tool("compression_configure", mcpDescriptionCompressionEnabled=False)
     assert await size() == 0
+
+
+async def test_a_mode_or_filter_that_does_not_exist_is_refused(daemon):
+    await daemon.provider("a")
+    combo = {"name": "c", "models": ["a/m"], "config": {"compressionMode": "nope"}}
+    assert "config.compressionMode" in (await daemon.http.post("/api/combos", json=combo)).text
+    refused = await daemon.http.patch("/api/settings/compression", json={"rtkConfig": {"disabledFilters": ["nope"]}})
+    assert refused.status_code == 400 and "no filter is named 'nope'" in refused.text

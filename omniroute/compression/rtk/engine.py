@@ -117,7 +117,7 @@ def compress(output: str, command: str | None, options: Options) -> tuple[str, s
     if not chosen or chosen[0].id == "file":
         return output, ""
     is_content = chosen[0].content
-    text = text if is_content and chosen[0].id != "json" else folds.as_last_drawn(text)
+    text = text if is_content and not (chosen[0].id == "json" and "% Total" in text) else folds.as_last_drawn(text)
     for each in chosen:
         text = each.drop_noise(layouts.go_events(text) if each.id == "go-test" else text)
     names = {name for each in chosen for name in each.folds} if options.intensity != "minimal" else set()
@@ -163,6 +163,8 @@ def _choose(text: str, command: str | None) -> list[Filter]:
         if not chosen and _looks_like_source(text):
             return []
         chosen += [each for each in filters.values() if each not in chosen and any(sign in text for sign in each.signs)]
+    if chosen == [filters["general"]] and _looks_like_source(text):
+        return []
     return chosen or [filters["log"]] * (len(_LOG_SIGN.findall(text[:20_000])) * 2 > text.count("\n", 0, 20_000))
 
 

@@ -67,7 +67,8 @@ def code_frames(text: str) -> str:
     def fold(found: re.Match[str]) -> str:
         rows = _GUTTER.findall(found[0])
         pointing = [not number and bool(mark or (lead + rest).strip() == "|") for _, number, lead, mark, rest in rows]
-        if not any(pointing):
+        hanging = sum(not (number or mark) and rest.strip(" |")[:1] not in "`" for _, number, _, mark, rest in rows)
+        if not any(pointing) or hanging > 1:  # Only its column tells what such a label is about.
             return found[0]
         kept = []
         for (arrow, number, lead, mark, rest), pointed_at in zip(rows, [*pointing[1:], False], strict=False):

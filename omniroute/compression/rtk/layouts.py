@@ -22,7 +22,7 @@ _PROBLEM = re.compile(r"\n ++(\d++:\d++) ++(error|warning) ++(.*+)")
 
 
 def diff(text: str) -> str:
-    """As `git diff -U0` would give it: every changed line, under its own line numbers."""
+    """Every changed line, under its own line numbers. The heading has no counts, so it must not look like a hunk's."""
     return _FILE_HEAD.sub(r"\ndiff \1\2", _HUNK.sub(_changes, text))
 
 
@@ -33,7 +33,7 @@ def _changes(hunk: re.Match[str]) -> str:
         if (old, new) == ends and line[0] != "\\":
             return "\n".join([*kept, *lines[index:]])
         if line[0] != " ":
-            kept += [f"@@ -{old} +{new} @@{heading}", line] if apart and line[0] != "\\" else [line] * (not apart)
+            kept += [f"@ -{old} +{new}{heading}", line] if apart and line[0] != "\\" else [line] * (not apart)
             heading = ""
         old, new, apart = old + (line[0] in " -"), new + (line[0] in " +"), line[0] == " "
     return "\n".join(kept) if (old, new) == ends else hunk[0]

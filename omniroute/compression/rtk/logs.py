@@ -1,7 +1,7 @@
 """Folds the lines of a log that repeat one another into their first and last, with a count."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from omniroute.compression.failures import failing
 
@@ -19,8 +19,12 @@ _BAD_NUMBER = re.compile(
 _GOOD_STATUS = re.compile(
     r"""(?:HTTP/[\d.]++"?+ |status(?:_?[cC]ode)?+["=: ]{1,3}+|(?:GET|POST|PUT|DELETE) \S++ )[23]\d\d\b"""
 )
+_CHANGE_OR_TOTAL = re.compile(r"\b(?:deleted|removed|dropped|renamed|moved|overwrote|wrote|total)[: ]", re.IGNORECASE)
 _BAD_LEVEL = re.compile(r"[EWF]\d{4} ")
+_NUMBER = re.compile(r"(?<=[ =:])\d[\d.]*+[a-z%]*+")
 _TIME = re.compile(r"\d\d:\d\d:\d\d[\d.,]*+")
+USUAL_SHARE = 0.9
+"""Where so many lines have the same number, those with another stay."""
 ODD_LENGTH = 3
 """A line so much longer than the rest of its kind holds a number that is a hundred times theirs, or more."""
 
@@ -36,12 +40,12 @@ def log_lines(text: str, least: int = 3, *, any_line: bool = False) -> str:
     events: dict[object, list[list[int]]] = defaultdict(list)
     for shape, members in shapes.items():
         first = lines[members[0]][:400]
-        if event := _event(first):
-            events[event].append(members)
-        elif len(members) > least and (
+        event = _event(first)
+        repeats = len(members) > least and (
             _LOG_LINE.search(first) or "HTTP/" in first or (any_line and _TIME.search(first))
-        ):
-            events[shape].append(members)
+        )
+        if (event or repeats) and not _CHANGE_OR_TOTAL.search(first):
+            events[event or shape].append(members)
     kept: list[str | None] = [*lines[:-1]]
     for groups in events.values():
         as_one = len(groups) > least and sum(map(len, groups)) >= LEAST_OF_AN_EVENT
@@ -77,7 +81,16 @@ def _sorted_out(lines: list[str], members: list[int]) -> list[list[int]]:
 
 def _fold(lines: list[str], alike: list[int], kept: list[str | None], *, by_length: bool) -> None:
     usual = sorted([len(lines[index]) for index in alike])[len(alike) * 9 // 10 - 1]
-    if folded := [index for index in alike[1:-1] if not by_length or len(lines[index]) < usual + ODD_LENGTH]:
+    folded = [index for index in alike[1:-1] if not by_length or len(lines[index]) < usual + ODD_LENGTH]
+    for word in _usual_numbers([lines[index] for index in alike[:: len(alike) // 3][:3]]) if by_length else ():
+        if len(having := [index for index in folded if word in lines[index]]) >= len(folded) * USUAL_SHARE:
+            folded = having
+    if folded:
         kept[alike[0]] = f"{lines[alike[0]]} [+{len(folded)} alike]"
         for index in folded:
             kept[index] = None
+
+
+def _usual_numbers(sample: list[str]) -> list[str]:
+    counts = Counter(number for line in sample for number in dict.fromkeys(_NUMBER.findall(_TIME.sub("", line[:400]))))
+    return [number for number, count in counts.items() if count > 1]

@@ -10,10 +10,13 @@ import msgspec
 from omniroute.compression.failures import failing
 
 LEAST_ROWS = 20
+LEAST_ROWS_TO_DROP = 50
+"""In a shorter list each row is likely to be wanted."""
 FIRST_ROWS = 2
 FEW_VALUES = 8
 _START = re.compile(r"\n[\[{]")
 _TROUBLE = re.compile(r"err|fail|warn|exception|exit|restart|retries|problem", re.IGNORECASE)
+_PLACE = re.compile(r"line|file|column", re.IGNORECASE)
 _STATUS = re.compile(r"status|code", re.IGNORECASE)
 _GOOD = re.compile(r"\bok\b|success|pass|healthy|ready|valid", re.IGNORECASE)
 _NO_DIGITS = str.maketrans("", "", "0123456789abcdefABCDEF")
@@ -46,7 +49,7 @@ def _folded(value: Any, every_row: bool) -> Any:
     kept = survey.odd | set(range(FIRST_ROWS))
     if len(kept) > len(value) * 0.8:
         return value
-    if every_row or survey.has_words:
+    if every_row or survey.has_words or len(value) < LEAST_ROWS_TO_DROP:
         layout, _ = _flat(value[0])
         flat = [_flat(row) for row in value]
         rows = [value[index] if index in kept or own != layout else cells for index, (own, cells) in enumerate(flat)]
@@ -76,7 +79,7 @@ class _Survey:
         self.odd: set[int] = set()
         self.totals: list[str] = []
         self.has_words = False
-        """Rows differ in more than numbers, ids and a few labels, so none of them repeats another."""
+        """Rows name places, or differ in more than numbers, ids and a few labels, so none of them repeats another."""
 
     def column(self, path: str, rows: list[int], values: list[Any]) -> None:
         kinds, name = Counter(map(type, values)), path.rpartition(".")[2]
@@ -123,7 +126,10 @@ class _Survey:
             self.totals.append(f"{path} " + ", ".join(f"{each} ×{count}" for each, count in counts.most_common()))
         elif not isinstance(values[0], str):
             self.totals.append(f"{path} {min(distinct)} to {max(distinct)}")
+            self.has_words |= bool(_PLACE.match(name))
         elif len(set("\n".join(set(distinct) - odd).translate(_NO_DIGITS).split("\n"))) > FEW_VALUES:
             self.has_words = True
+        else:
+            self.totals.append(f"{path} has {len(distinct)} values")
         if odd:
             self.odd.update(row for row, value in zip(rows, values, strict=True) if value in odd)
