@@ -27,10 +27,16 @@ bench *arguments:
 e2e *arguments:
     python -m tests.e2e "$@"
 
+# Test the semantic and browser extras. It downloads a model, and needs Chromium
+extras:
+    python3 -m venv .venv-extras && .venv-extras/bin/pip install -q -c requirements.lock -e '.[dev,semantic,browser]'
+    .venv-extras/bin/pytest tests/extras/test_semantic.py
+    unshare -rn sh -c 'ip link set lo up && .venv-extras/bin/pytest tests/extras/test_browser.py'
+
 # Generate docs/tools.md
 docs:
     python -m tests.docs.reference
 
 # Pin every dependency again (needs uv)
 lock *arguments:
-    uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock "$@"
+    uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate pyproject.toml -o requirements.lock "$@"

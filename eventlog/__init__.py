@@ -5,6 +5,7 @@ from eventlog.log import EventLog, Rebuilt, Verified
 from eventlog.projection import Cells, Projection
 from eventlog.records import DamagedEvent, Record, SideWrite, StorageError
 from eventlog.replay import Fold, Replayed, replay, save_snapshot
+from eventlog.schema import Migration, migrate
 from eventlog.sqlite import SqliteStore
 from eventlog.store import Store
 
@@ -14,6 +15,7 @@ __all__ = [
     "DamagedEvent",
     "EventLog",
     "Fold",
+    "Migration",
     "Projection",
     "Rebuilt",
     "Record",
@@ -24,6 +26,7 @@ __all__ = [
     "Store",
     "Verified",
     "event",
+    "migrate",
     "replay",
     "save_snapshot",
 ]

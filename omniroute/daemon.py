@@ -3,7 +3,7 @@
 import signal
 import socket
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, cast
 
 import trio
@@ -28,10 +28,15 @@ from omniroute.compression.compressor import Compressor
 from omniroute.compression.samples import Samples
 from omniroute.compression.savings import Savings
 from omniroute.compression.settings import CompressionSettings
+from omniroute.context import sources as sources_subject
+from omniroute.context.hub import SourceHub
+from omniroute.context.web.direct import Resolver, system_resolver
+from omniroute.context.web.errands import Errands
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.counting import TokenCounter
 from omniroute.gateway.journey import Services
+from omniroute.gateway.likeness import Likeness
 from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Gateway
 from omniroute.gateway.shrinking import Shrinker
@@ -84,6 +89,7 @@ from omniroute.web.api import feeds as feeds_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
 from omniroute.web.api import providers as providers_api
+from omniroute.web.api import sources as sources_api
 from omniroute.web.api import spend as spend_api
 from omniroute.web.api import system as system_api
 from omniroute.web.api.sockets import Sockets
@@ -108,6 +114,7 @@ _SUBJECTS = (
     attempts,
     compression_subject,
     savings_subject,
+    sources_subject,
     audit,
 )
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
@@ -127,6 +134,7 @@ class Options:
     dev: bool = False
     on_demand: bool = False
     clock: Clock = system_clock
+    resolver: Resolver = system_resolver
     grace_s: float = STOP_GRACE_S
 
 
@@ -142,14 +150,14 @@ class Running:
 
 
 async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.TASK_STATUS_IGNORED) -> None:
-    folder, clock = options.folder, options.clock
+    folder, clock, port = options.folder, options.clock, options.bound.getsockname()[1]
     owner_token = folder.ensure_owner_token()
     drain, presence, http, stopping = Drain(), Presence(), HttpClient(options.environ), trio.Event()
-    with closing(SqliteStore(folder.store)) as store:
+    with closing(SqliteStore(folder.store)) as store, ExitStack() as closers:
         vault = Vault(folder.secret_key, store)
         log = EventLog(store, CODEC, PROJECTIONS, clock)
         settings, keys = Settings(log), Keys(log, clock)
-        providers, feeds = Providers(log, vault, options.bound.getsockname()[1]), Feeds(log, clock, http)
+        providers, feeds = Providers(log, vault, port), Feeds(log, clock, http)
         compression = CompressionSettings(log, clock, folder.rtk)
         combos, health, budgets = (
             Combos(log, clock, providers, compression),
@@ -161,15 +169,17 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
 
         catalog = ModelCatalog(ModelLists(providers, http), feeds)
         gauges, targets, usage = Gauges(catalog, PriceList(catalog)), Targets(catalog), UsageBook(log)
-        router, ledger, cache = (
-            Router(clock, combos, providers, health, gauges),
-            Ledger(log, usage),
-            ResponseCache(settings, clock),
+        router, ledger = Router(clock, combos, providers, health, gauges), Ledger(log, usage)
+        limiter = RateLimiter(usage, clock)
+        errands = Errands(health, budgets, ledger, limiter, clock)
+        hub = closers.enter_context(
+            closing(SourceHub(folder, log, vault, http, health, errands, options.resolver, clock, port))
         )
+        cache = ResponseCache(settings, Likeness(hub.embedder), clock)
         services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
         samples, savings = Samples(folder.rtk / "raw-output", vault), Savings(log, clock)
         shrinker = Shrinker(Compressor(compression, ccr, samples, clock), router)
-        gateway = Gateway(services, router, RateLimiter(usage, clock), cache, shrinker, vault)
+        gateway = Gateway(services, router, limiter, cache, shrinker, hub.recall, vault)
 
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain, clock)
         reports, offers = Reports(usage, budgets, ledger, keys, settings, clock), Offers(router, clock)
@@ -180,7 +190,8 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         lists = PriceSync(feeds, catalog, providers, settings), Radar(feeds, settings), ProxyPool(feeds, settings)
         for_tools = (gateway, ledger, cache, explainer, vitals, reports, offers, pools, checkup, Advisor(router, clock))
         brevity = Brevity(compression, ccr, allows_terse_descriptions(options.environ))
-        toolbox = Toolbox(ALL_TOOLS, (*actors, *lists, *for_tools, samples, savings), log, vault, drain, brevity)
+        collaborators = (*actors, *lists, *for_tools, *hub.for_tools, samples, savings)
+        toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain, brevity)
 
         server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
         audit_book = AuditBook(log, clock)
@@ -202,6 +213,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 ),
                 feeds_api.routes(*lists),
                 compression_api.routes(compression, savings),
+                sources_api.routes(hub),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
@@ -211,7 +223,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
-        async with supervised([Child("log", log.run), *(actor.child for actor in actors)]):
+        async with supervised([Child("log", log.run), *(actor.child for actor in actors), *hub.children]):
             await providers.adopt_environment(options.environ)
             await board.follow_settings()
             await audit_book.close_interrupted()

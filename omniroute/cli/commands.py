@@ -22,6 +22,7 @@ from omniroute.cli import (
     providers,
     requests,
     settings,
+    sources,
     spend,
 )
 from omniroute.cli.client import DaemonError, find
@@ -157,6 +158,7 @@ _GROUPS = (providers.providers, models.models, combos.combos, keys.keys, mcp.mcp
 for _command in (
     *_GROUPS,
     connect.connect,
+    sources.sources,
     *requests.COMMANDS,
     *spend.COMMANDS,
     *feeds.COMMANDS,

@@ -134,5 +134,5 @@ def assignments(context: click.Context, option: click.Parameter, values: tuple[s
         try:
             holder[name] = json.loads(text)
         except ValueError:
-            holder[name] = text.split(",") if name == "matches" else text
+            holder[name] = text.split(",") if name in ("matches", "allowedHosts") else text
     return config or None

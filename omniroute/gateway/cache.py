@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Set
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from omniroute.base.clock import HOUR_MS, Clock
 from omniroute.base.lru import SizedLru
 from omniroute.gateway.attempt import Attempt
 from omniroute.gateway.call import Call
+from omniroute.gateway.likeness import Likeness
 from omniroute.providers.roster import Provider
 from omniroute.routing.plan import Candidate, Plan
 from omniroute.wire.reply import Usage
@@ -50,7 +52,8 @@ class Kept:
 class ResponseCache:
     """Entries are found by their caller's id and a signature."""
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, likeness: Likeness, clock: Clock) -> None:
+        self._likeness = likeness
         self._settings = settings
         self._clock = clock
         self._answers = SizedLru[tuple[str, str], Kept](MAX_BYTES)
@@ -61,13 +64,15 @@ class ResponseCache:
     def signature(self, call: Call, plan: Plan) -> str | None:
         """`None` unless the request may be cached."""
         mode, request = plan.combo.config.cache if plan.combo else "deterministic", call.request
-        wanted = mode == "always" or (mode == "deterministic" and request.value("temperature") == 0)
+        wanted = mode == "always" or (
+            mode == "deterministic" and (request.value("temperature") == 0 or _threshold(plan))
+        )
         if not (wanted and self._settings.state.response_cache) or call.wishes.no_cache:
             return None
         return _digest(call, plan.combo and (plan.combo.id, plan.combo.updated_ms))
 
-    def find(self, call: Call, signature: str, plan: Plan) -> Kept | None:
-        kept = self._usable(self._answers.get((call.caller.id, signature)), plan, FRESH_FOR_MS)
+    async def find(self, call: Call, signature: str, plan: Plan) -> Kept | None:
+        kept = self._fresh(call, signature, plan) or await self._find_similar(call, signature, plan)
         saved = kept.usage[0].prompt + kept.usage[0].output if kept else 0
         self._counts.setdefault(call.caller.id, Counter()).update(
             {"hits" if kept else "misses": 1, "tokensSaved": saved}
@@ -127,6 +132,21 @@ class ResponseCache:
             "config": {"semanticCacheEnabled": self._settings.state.response_cache},
         }
 
+    async def _find_similar(self, call: Call, signature: str, plan: Plan) -> Kept | None:
+        if not (plan.combo and (threshold := _threshold(plan))):
+            return None
+        rest = _digest(call, (plan.combo.id, plan.combo.updated_ms), {"messages", "input"})
+        if (question := await self._likeness.question(call, rest)) is None:
+            return None
+        if near := self._likeness.nearest(question, threshold, lambda each: self._fresh(call, each, plan)):
+            call.notices["x-omniroute-cache-similarity"] = f"{near[0]:.3f}"
+            return self._fresh(call, near[1], plan)
+        self._likeness.note(question, signature)
+        return None
+
+    def _fresh(self, call: Call, signature: str, plan: Plan) -> Kept | None:
+        return self._usable(self._answers.get((call.caller.id, signature)), plan, FRESH_FOR_MS)
+
     def _usable(self, kept: Kept | None, plan: Plan, for_ms: int) -> Kept | None:
         """Only while its target is still one that this request may go to."""
         if kept is None or self._clock() >= kept.at_ms + for_ms or plan.roster.get(kept.provider.name) != kept.provider:
@@ -138,11 +158,15 @@ def _may_see(caller: Caller, caller_id: str) -> bool:
     return caller.sees_everyone or caller.id == caller_id
 
 
-def _digest(call: Call, salt: object) -> str:
+def _threshold(plan: Plan) -> float | None:
+    return plan.combo.config.similarity_threshold if plan.combo else None
+
+
+def _digest(call: Call, salt: object, left_out: Set[str] = frozenset()) -> str:
     request = call.request
     digest = hashlib.sha256(repr((salt, request.format, request.headers, call.wishes.role, call.wishes.pack)).encode())
     for name in sorted(
-        request.fields.keys() - _IRRELEVANT - ({"metadata"} if request.format == "anthropic" else set())
+        request.fields.keys() - _IRRELEVANT - left_out - ({"metadata"} if request.format == "anthropic" else set())
     ):
         digest.update(repr((name, len(request.fields[name]))).encode())
         digest.update(request.fields[name])

@@ -31,6 +31,7 @@ class Wishes:
     session: bytes = b""
     idempotency_key: bytes = b""
     no_cache: bool = False
+    no_memory: bool = False
     compression: str = ""
 
 

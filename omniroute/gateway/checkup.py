@@ -10,6 +10,7 @@ from eventlog import EventLog
 from omniroute.access.callers import OWNER, Caller
 from omniroute.access.keys import Keys
 from omniroute.base.clock import Clock, iso
+from omniroute.context.options import KINDS
 from omniroute.providers.presets import preset_named
 from omniroute.providers.registry import Providers
 from omniroute.routing.book import Combo, ComboBook, Step, missing_for, missing_in
@@ -75,7 +76,7 @@ class Checkup:
                     prune if fixable else None,
                 )
         marked = {seat.partition(":")[0] for seat in self._health.state.rests} | set(self._health.state.breakers)
-        for name in sorted(each for each in marked if not roster.get(each)):
+        for name in sorted(each for each in marked if not roster.get(each) and each not in KINDS):
             yield _Issue(
                 "health", f"{name} has a breaker or rest, but is not set up.", partial(self._health.reset, name)
             )

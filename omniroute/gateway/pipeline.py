@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from omniroute.access.vault import Vault
 from omniroute.base.clock import new_id
 from omniroute.base.errors import Refusal
+from omniroute.context.recall import Recall
 from omniroute.gateway.attempt import Attempt
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.call import Call, Send, never_streamed
@@ -36,6 +37,7 @@ class Gateway:
     _limiter: RateLimiter
     _cache: ResponseCache
     _shrinker: Shrinker
+    _recall: Recall
     _vault: Vault
 
     def new_request_id(self) -> str:
@@ -51,7 +53,9 @@ class Gateway:
     async def _complete(self, call: Call, send: Send, repeat_id: tuple[str, str] | None) -> Answer:
         await self._limiter.prepare(call.caller)
         facts, (call, compression) = self._facts(call), await self._shrinker.shrink(call)
-        if compression:
+        if self._recall.is_on and not call.wishes.no_memory:
+            call = await self._with_memories(call)
+        if compression or self._recall.is_on:
             facts = facts._replace(prompt_tokens=call.request.fewest_prompt_tokens())
         decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
         if decided.route.available:
@@ -72,6 +76,11 @@ class Gateway:
         finally:
             await journey.close(code)
 
+    async def _with_memories(self, call: Call) -> Call:
+        request, count = await self._recall.add_to(call.request, call.caller)
+        call.notices["x-omniroute-memories"] = str(count)
+        return evolve(call, request=request)
+
     async def _answer(
         self, journey: Journey, plan: Plan, send: Send, repeat_id: tuple[str, str] | None
     ) -> Attempt | None:
@@ -80,7 +89,7 @@ class Gateway:
             call.notices["x-omniroute-idempotent"] = "true"
             return await journey.reuse(kept)
         if signature := cache.signature(call, plan):
-            kept = cache.find(call, signature, plan)
+            kept = await cache.find(call, signature, plan)
             call.notices.update(
                 {"x-omniroute-cache": "HIT" if kept else "MISS", "x-omniroute-cache-signature": signature}
             )

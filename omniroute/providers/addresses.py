@@ -50,12 +50,12 @@ def as_root(base_url: str, kind: Kind, preset_name: str | None) -> str:
     return base + mark + query
 
 
-def checked_key(key: str) -> str:
+def checked_key(key: str, field: str = "apiKey") -> str:
     key = key.strip()
     if not _PRINTABLE_ASCII.fullmatch(key):
-        raise invalid("apiKey", "must be printable ASCII with no spaces; check what was pasted")
+        raise invalid(field, "must be printable ASCII with no spaces; check what was pasted")
     if key.startswith(OWN_KEY_PREFIXES):
-        raise invalid("apiKey", "is one of OmniRoute's own keys, not a provider's")
+        raise invalid(field, "is one of OmniRoute's own keys, not a provider's")
     return key
 
 

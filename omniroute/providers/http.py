@@ -14,7 +14,7 @@ import httptools
 import trio
 
 from omniroute import __version__
-from omniroute.providers.tunnel import Dialler, Unreachable, root_cause
+from omniroute.providers.tunnel import Dialler, Peer, Unreachable, root_cause
 
 CONNECTIONS_PER_POOL = 8
 """A pool's work per request grows with its size, so a busy host gets more pools instead of a larger one."""
@@ -188,6 +188,7 @@ class HttpClient:
         *,
         connect_timeout_s: float,
         proxy: str | None = None,
+        peer: Peer | None = None,
         on_sending: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[HttpReply]:
         """Leaving the block before the reply's end closes the connection. Redirects are not followed."""
@@ -195,12 +196,12 @@ class HttpClient:
         if any("\n" in value or "\r" in value for value in headers.values()):
             raise ValueError("a header value has a line break")
         all_headers = {"host": host, "user-agent": f"omniroute/{__version__}", "accept-encoding": "identity", **headers}
-        if body:
+        if body or method in ("POST", "PUT", "PATCH"):
             all_headers["content-length"] = str(len(body))
-        connect = partial(self._dialler.connect, proxy=proxy, timeout_s=connect_timeout_s)
+        connect = partial(self._dialler.connect, proxy=proxy, timeout_s=connect_timeout_s, peer=peer)
         extensions = {"connect": connect, "on_sending": on_sending, "body": body}
         request = httpcore2.Request(method, target, headers=list(all_headers.items()), extensions=extensions)
-        pools = self._pools_for(target, proxy)
+        pools = [] if peer else self._pools_for(target, proxy)  # A connection that was checked serves one request.
         if (pool := next((pool for pool in pools if pool.busy < CONNECTIONS_PER_POOL), None)) is None:
             pools.append(pool := _Pool(max_connections=CONNECTIONS_PER_POOL))
         pool.busy += 1
@@ -212,6 +213,12 @@ class HttpClient:
                 await response.aclose()
         finally:
             pool.busy -= 1
+            if peer:
+                with trio.CancelScope(shield=True):
+                    await pool.aclose()
+
+    async def unsigned_certificate(self, url: str) -> str | None:
+        return await self._dialler.unsigned_certificate(_parse(url)[0].origin, timeout_s=5)
 
     def connections(self, url: str, proxy: str | None) -> list[httpcore2.AsyncConnectionInterface]:
         every = (connection for pool in self._pools_for(_parse(url)[0], proxy) for connection in pool.connections)

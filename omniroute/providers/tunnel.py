@@ -1,9 +1,11 @@
 """Opens a connection to a server, straight or through a proxy's tunnel. TLS is verified end to end either way."""
 
+import hashlib
 import ssl
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -19,24 +21,52 @@ class Unreachable(Exception):
     """No connection was made, so nothing was sent."""
 
 
+class Peer(NamedTuple):
+    """What is known of a server beside its name."""
+
+    address: str | None = None
+    """To connect to, with no other look at DNS."""
+    certificate_sha256: str | None = None
+    """Trusted in place of any authority's signature."""
+
+
 class Dialler:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
 
     async def connect(
-        self, origin: httpcore2.Origin, proxy: str | None, timeout_s: float
+        self, origin: httpcore2.Origin, proxy: str | None, timeout_s: float, peer: Peer | None = None
+    ) -> httpcore2.AsyncNetworkStream:
+        address, pin = peer or Peer()
+        stream = await self._open(origin, address, proxy, timeout_s, verified=not pin)
+        if pin and origin.scheme == b"https" and _fingerprint(stream) != pin:
+            await stream.aclose()
+            raise Unreachable("its certificate is not the one that was pinned")
+        return stream
+
+    async def unsigned_certificate(self, origin: httpcore2.Origin, timeout_s: float) -> str | None:
+        """The SHA-256 of the server's certificate, unless an authority vouches for that. Nothing is sent."""
+        try:
+            stream, found = await self._open(origin, None, None, timeout_s, verified=True), None
+        except Unreachable:
+            found = _fingerprint(stream := await self._open(origin, None, None, timeout_s, verified=False))
+        await stream.aclose()
+        return found
+
+    async def _open(
+        self, origin: httpcore2.Origin, address: str | None, proxy: str | None, timeout_s: float, *, verified: bool
     ) -> httpcore2.AsyncNetworkStream:
         host, secure = origin.host.decode(), origin.scheme == b"https"
         proxy = (proxy or self._proxy_for(host, origin.port)) if secure else None
-        context = self._tls if secure else None
+        context, address = (self._tls if verified else self._tls_for_pins) if secure else None, address or host
         try:
             with trio.fail_after(timeout_s):
                 if proxy:
                     stream = await self._tunnel(
-                        proxy, f"[{host}]:{origin.port}" if ":" in host else f"{host}:{origin.port}"
+                        proxy, f"[{address}]:{origin.port}" if ":" in address else f"{address}:{origin.port}"
                     )
                 else:
-                    stream = await httpcore2.TrioBackend().connect_tcp(host, origin.port)
+                    stream = await httpcore2.TrioBackend().connect_tcp(address, origin.port)
                 try:
                     return await stream.start_tls(context, server_hostname=host) if context else stream
                 except trio.Cancelled:
@@ -78,6 +108,16 @@ class Dialler:
         except OSError as error:
             raise Unreachable(f"the file in {' or '.join(CA_VARIABLES)} cannot be used: {error}") from None
         return context
+
+    @cached_property
+    def _tls_for_pins(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
+def _fingerprint(stream: httpcore2.AsyncNetworkStream) -> str:
+    return hashlib.sha256(stream.get_extra_info("ssl_object").getpeercert(binary_form=True)).hexdigest()
 
 
 def parse_proxy(url: str) -> tuple[httpcore2.Origin, list[tuple[str, str]]]:

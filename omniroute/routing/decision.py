@@ -104,15 +104,10 @@ def _skip_unfit(candidates: list[Candidate], plan: Plan, facts: Facts, read: Rea
 def _skip_unwell(candidates: list[Candidate], plan: Plan, health: HealthBoard, now_ms: int) -> None:
     rests, breakers = health.rests, health.breakers
     for index, (candidate, seat) in enumerate(zip(candidates, plan.seats, strict=True)) if rests or breakers else ():
-        rest, breaker = rests.get(seat), breakers.get(candidate.provider)
-        if candidate.skipped or not (rest or breaker):
+        if candidate.skipped or not (seat in rests or candidate.provider in breakers):
             continue
-        state = breaker.state(now_ms) if breaker else "CLOSED"
-        if rest and now_ms < rest.next_try_ms:
-            candidates[index] = Candidate(
-                *candidate[:4], "key_refused" if rest.key_refused else "resting", rest.until_ms
-            )
-        elif breaker and state == "OPEN":
-            candidates[index] = Candidate(*candidate[:4], "breaker_open", breaker.open_until_ms)
-        elif state == "HALF_OPEN" or (rest and now_ms < rest.until_ms):
+        standing, until_ms = health.standing(candidate.provider, seat, now_ms)
+        if standing != "well" and standing != "probe":
+            candidates[index] = Candidate(*candidate[:4], standing, until_ms)
+        elif standing == "probe":
             candidates[index] = Candidate(*candidate[:4], probe=True)

@@ -18,6 +18,7 @@ PROBE_RESTS_EVERY_MS = 15 * MINUTE_MS
 
 Verdict = Literal["answered", "refused", "rate_limited", "key_refused", "failed"]
 """`refused` is any other 4xx: the request did not suit the provider, which is alive."""
+Standing = Literal["well", "probe", "resting", "key_refused", "breaker_open"]
 
 
 @frozen
@@ -47,6 +48,16 @@ class HealthBoard:
     breakers: Mapping[str, Breaker] = Factory(dict)
     rests: Mapping[str, Rest] = Factory(dict)
     """By seat: `provider:key/model`."""
+
+    def standing(self, provider: str, seat: str, now_ms: int) -> tuple[Standing, int | None]:
+        """Whether it may be called now, and if not, until when."""
+        rest, breaker = self.rests.get(seat), self.breakers.get(provider)
+        state = breaker.state(now_ms) if breaker else "CLOSED"
+        if rest and now_ms < rest.next_try_ms:
+            return "key_refused" if rest.key_refused else "resting", rest.until_ms
+        if breaker and state == "OPEN":
+            return "breaker_open", breaker.open_until_ms
+        return "probe" if state == "HALF_OPEN" or (rest and now_ms < rest.until_ms) else "well", None
 
     def describe_breaker(self, provider: str, now_ms: int) -> dict[str, Any]:
         breaker = self.breakers.get(provider)

@@ -48,6 +48,7 @@ class Config(_Options, frozen=True):
     matches: Annotated[tuple[_Name, ...], Meta(max_length=20)] = ()
     sticky_conversations: bool = True
     cache: Literal["deterministic", "always", "off"] = "deterministic"
+    similarity_threshold: Annotated[float, Meta(ge=0.5, le=1)] | None = None
     compression_mode: _Name | None = None
     max_retries: Annotated[int, Meta(ge=0, le=10)] = 0
     retry_delay_ms: Annotated[int, Meta(ge=0, le=60_000)] = 2000

@@ -1,6 +1,21 @@
 """Every tool, by group, in the order in which clients see them."""
 
-from omniroute.tools import advice, ccr, combos, compression, discovery, health, lists, requests, spend
+from omniroute.tools import (
+    advice,
+    ccr,
+    combos,
+    compression,
+    corpus,
+    discovery,
+    health,
+    lists,
+    memory,
+    notion,
+    obsidian,
+    requests,
+    spend,
+    web,
+)
 
 GROUPS = {
     "Discovery": discovery.TOOLS,
@@ -12,5 +27,10 @@ GROUPS = {
     "Models and proxies": lists.TOOLS,
     "Compression": compression.TOOLS,
     "CCR store": ccr.TOOLS,
+    "Memory": memory.TOOLS,
+    "Local corpus": corpus.TOOLS,
+    "Web": web.TOOLS,
+    "Notion": notion.TOOLS,
+    "Obsidian": obsidian.TOOLS,
 }
 ALL_TOOLS = tuple(tool for group in GROUPS.values() for tool in group)

@@ -67,12 +67,13 @@ def tool(
     audit_level: Literal["none", "basic"] = "basic",
     phase: int = 1,
     verbatim: bool = False,
+    snake_case: bool = False,
 ) -> Callable[[Callable[..., Awaitable[Result]]], Tool]:
     """The function's name and docstring are the tool's.
 
     Its positional parameters are collaborators, supplied by their type. Its keyword-only parameters are the
-    arguments, which clients spell in camelCase. `audit_facts` makes the audit level `full`: it picks from the result
-    what the audit row may keep, which is never content.
+    arguments, which clients spell in camelCase unless `snake_case` is set. `audit_facts` makes the audit level `full`:
+    it picks from the result what the audit row may keep, which is never content.
     """
 
     def declare(run: Callable[..., Awaitable[Result]]) -> Tool:
@@ -82,7 +83,7 @@ def tool(
             for each in parameters
             if each.kind is each.KEYWORD_ONLY
         ]
-        arguments = msgspec.defstruct(run.__name__, fields, rename="camel", kw_only=True)
+        arguments = msgspec.defstruct(run.__name__, fields, rename=None if snake_case else "camel", kw_only=True)
         needs = tuple(each.annotation for each in parameters if each.kind is not each.KEYWORD_ONLY)
         description = " ".join((run.__doc__ or "").split())
         schema = plain_schema(arguments)

@@ -33,6 +33,7 @@ def read_wishes(exchange: Exchange) -> Wishes:
         steering.role,
         steering.mode,
         session=b"".join([headers.get(name, b"") for name in _SESSIONS]),
+        no_memory=headers.get(b"x-omniroute-no-memory", b"").lower() == b"true",
         compression=exchange.header(b"x-omniroute-compression"),
         idempotency_key=headers.get(b"idempotency-key") or headers.get(b"x-request-id", b""),
         no_cache=b"no-cache" in control

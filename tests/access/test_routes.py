@@ -73,6 +73,8 @@ EXPECTED = {
     **{f"{method} /api/settings/compression": MANAGERS for method in ("PATCH", "PUT")},
     **{f"{method} /api/context/combos/x": WRITERS for method in ("PATCH", "PUT", "DELETE")},
     "POST /api/context/combos": WRITERS,
+    **{f"GET /api/settings/{name}": READERS for name in ("sources", "x")},
+    **{f"{method} /api/settings/x": MANAGERS for method in ("POST", "PATCH", "PUT", "DELETE")},
     "GET /api/combos": READERS,
     "POST /api/combos": WRITERS,
     "GET /api/combos/x": READERS,

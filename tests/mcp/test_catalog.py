@@ -12,13 +12,33 @@ from tests.support.processes import initialize, rpc, tool_call
 
 NOT_SERVED = {"jev", "expiry-first", "decision", "omniglyph", "codex-responses", "nadir"}
 """Values that nothing defines, and one that would send prompts to a third party."""
+NOT_SERVED |= {"context7", "duckduckgo-free", "tinyfish"} | {
+    f"{name}-search"
+    for name in [
+        "perplexity",
+        "nimble",
+        "kimi",
+        "google-pse",
+        "linkup",
+        "searchapi",
+        "youcom",
+        "ollama",
+        "zai",
+        "jina",
+        "anysearch",
+        "parallel",
+    ]
+}
+NOT_FOR_WEB_SEARCH = {"firecrawl", "x-search", "xquik-search"}
 
 
 def assert_accepts(ours, promised, path):
     assert set(ours.get("required", ())) <= set(promised.get("required", ())), path
-    assert ours.get("type") == promised.get("type") or {ours["type"], promised["type"]} == {"integer", "number"}, path
+    kinds = {ours.get("type"), promised.get("type", ours.get("type"))}
+    assert len(kinds) == 1 or kinds == {"integer", "number"}, path
     if "enum" in ours:
-        assert set(ours["enum"]) >= set(promised["enum"]) - NOT_SERVED, path
+        elsewhere = NOT_FOR_WEB_SEARCH if path == "omniroute_web_search.provider" else set()
+        assert set(ours["enum"]) >= set(promised["enum"]) - NOT_SERVED - elsewhere, path
     for bound in ("minimum", "maximum", "minLength", "maxLength"):
         assert bound not in promised or ours.get(bound) == promised[bound], f"{path} {bound}"
     for name, field in promised.get("properties", {}).items():

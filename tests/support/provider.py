@@ -28,6 +28,7 @@ class Received:
     path: str
     headers: dict
     raw: bytes
+    method: str = "POST"
 
     @property
     def body(self):
@@ -120,7 +121,7 @@ class Provider:
                     body += found.data
                 case h11.EndOfMessage():
                     headers = {name.decode(): value.decode() for name, value in request.headers}
-                    return Received(request.target.decode(), headers, bytes(body))
+                    return Received(request.target.decode(), headers, bytes(body), request.method.decode())
                 case h11.ConnectionClosed():
                     return None
                 case _:

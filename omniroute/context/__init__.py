@@ -1,0 +1,1 @@
+"""What an agent can draw on: memory, a local corpus, Notion, Obsidian and the web."""

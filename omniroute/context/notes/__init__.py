@@ -1,0 +1,1 @@
+"""Notion, Obsidian, and the sync of a vault with a second folder."""
