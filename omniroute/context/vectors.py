@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from omniroute.context.words import Span
 
@@ -20,9 +20,9 @@ class Model:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._tokenizer = Tokenizer.from_file(_file(name, "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MOST_TOKENS)
+        tokenizer = Tokenizer.from_file(_file(name, "tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
+        self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The gateway needs a core too.
         self._session = onnxruntime.InferenceSession(_file(name, "onnx/model.onnx"), options, ["CPUExecutionProvider"])

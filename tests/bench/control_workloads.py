@@ -4,10 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
+from importlib.util import find_spec
 
 from attrs import frozen
 
-from . import compression_workloads, gateway_workloads, history_workloads
+from . import compression_workloads, context_workloads, gateway_workloads, history_workloads
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
 from .processes import let_settle, rss_mb
@@ -116,4 +117,8 @@ WORKLOADS = {
     "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
     "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),
+    "memory": Workload(context_workloads.memories, "ms", context_workloads.PARTS),
+    "corpus": Workload(context_workloads.corpus, "ms", (*context_workloads.PARTS, "rescan", "first index")),
 }
+if find_spec("onnxruntime"):
+    WORKLOADS["relevance"] = Workload(context_workloads.relevance, "% in the first three", context_workloads.RANKINGS)
