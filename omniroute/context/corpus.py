@@ -93,7 +93,8 @@ class Corpus:
             lines = await trio.to_thread.run_sync(shelf.lines, path)
         except Skipped as reason:
             raise invalid("relativePath", f"{quoted(path)} is not in the corpus: {reason}") from None
-        start = min(start, max(len(lines), 1))
+        if start > max(len(lines), 1):
+            raise invalid("startLine", f"is past the file's end, which is line {len(lines)}")
         end = min(len(lines), end or len(lines), start + MAX_READ_LINES - 1)
         return {
             "relativePath": path,
@@ -176,7 +177,7 @@ def _plain(text: str) -> str:
     return (
         text.lower()
         if text.isascii()
-        else unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFD", text.lower())))
+        else unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFD", words.respelt(text))))
     )
 
 

@@ -109,8 +109,12 @@ class Outside:
             raise too_large(f"The reply of {source}", MAX_REPLY_BYTES)
         return Reply(source, reply.status, reply.headers, content)
 
+    def safe(self, said: object) -> str:
+        """A source's words, short and with no secret."""
+        return self._vault.scrub(str(said))[:500]
+
     def _refusal(self, reply: Reply) -> Refusal:
-        said, status = self._vault.scrub(_complaint(reply.body))[:500], reply.status
+        said, status = self.safe(_complaint(reply.body)), reply.status
         if status in (401, 402, 403, 432, 433) or "SUBSCRIPTION_TOKEN_INVALID" in said or "Not enough credits" in said:
             ours, code = 502, "source_refused_key"
         elif status == 429:

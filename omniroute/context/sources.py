@@ -137,7 +137,7 @@ class Sources(Keeper[SourceBook]):
                 return str(path.resolve())
         except (OSError, RuntimeError):
             pass
-        raise invalid(field, f"{quoted(text)} is not the absolute path of a folder")
+        raise invalid(field, f"{quoted(text)} must be the absolute path of a folder that exists")
 
 
 def _known(name: str) -> str:

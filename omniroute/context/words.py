@@ -16,7 +16,7 @@ MOST_SCORED_ROWS = 2000
 MOST_COMMON_TERMS = 4
 SCHEMA = (
     """CREATE VIRTUAL TABLE words USING fts5(
-        title, body, tokenize="porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'")""",
+        title, body, respelt, tokenize="porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'")""",
     "CREATE TABLE unembedded (id INTEGER PRIMARY KEY)",
     "CREATE TABLE vectors (id INTEGER, part INTEGER, vector BLOB, PRIMARY KEY (id, part))",
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value)",
@@ -25,6 +25,11 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _TERM = re.compile(rf"([{_UNSPACED}]+)|([^\s{_UNSPACED}]+)")
 _PARTING = "\x1f"
+_PLAIN_LETTERS = str.maketrans("łøđħıёάέήίόύώ", "lodhiеαεηιουω") | str.maketrans(
+    {"ß": "ss", "ς": "σ", "æ": "ae", "œ": "oe"}
+)
+_LANGUAGE = re.compile(r"\b(?:c\+\+|[cf]#)")
+_SPELT_OTHERWISE = re.compile("[ßςłøđħıёάέήίόύώæœ]|c\\+\\+|[cf]#")
 _FILLER = frozenset(
     re.findall(
         r"\w+",
@@ -36,7 +41,8 @@ _IN_SPAN = "FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
 
 
 def put(connection: Connection, id: int, title: str, body: str) -> None:
-    connection.execute("INSERT INTO words (rowid, title, body) VALUES (?, ?, ?)", (id, _parted(title), _parted(body)))
+    row = id, _parted(title), _parted(body), _parted(_respelt_words(f"{title} {body}"))
+    connection.execute("INSERT INTO words (rowid, title, body, respelt) VALUES (?, ?, ?, ?)", row)
     connection.execute("INSERT INTO unembedded VALUES (?)", (id,))
 
 
@@ -61,7 +67,7 @@ def set_fact(connection: Connection, name: str, value: object) -> None:
 def terms(query: str) -> list[str]:
     """Where a script has no spaces, each pair of characters stands for a word."""
     found = []
-    for run, word in _TERM.findall(unicodedata.normalize("NFC", query).lower()):
+    for run, word in _TERM.findall(respelt(query)):
         found += [run[at : at + 2] for at in range(max(1, len(run) - 1))] if run else [_trimmed(word)]
     unique = [term for term in dict.fromkeys(found) if term]
     return ([term for term in unique if term not in _FILLER] or unique)[:MAX_TERMS]
@@ -99,6 +105,21 @@ def with_all(connection: Connection, wanted: list[str], most: int) -> list[int]:
             query = " AND ".join(_phrase(term) + ending * (len(term) > 2) for term in wanted)
             ranked += [id for (id,) in connection.execute(best, (query, *EVERY_ROW))]
     return list(dict.fromkeys(ranked))
+
+
+def respelt(text: str) -> str:
+    """What FTS5 does not fold by itself: letters such as ß and ł, and the signs that tell C++ from C#."""
+    plain = unicodedata.normalize("NFC", text).lower().translate(_PLAIN_LETTERS)
+    return _LANGUAGE.sub(lambda name: name[0].replace("++", "plusplus").replace("#", "sharp"), plain)
+
+
+def _respelt_words(text: str) -> str:
+    if text.isascii() and "++" not in text and "#" not in text:
+        return ""
+    lowered = unicodedata.normalize("NFC", text).lower()
+    if not _SPELT_OTHERWISE.search(lowered):
+        return ""
+    return " ".join(respelt(word) for word in lowered.split() if _SPELT_OTHERWISE.search(word))
 
 
 def _parted(text: str) -> str:

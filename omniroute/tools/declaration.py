@@ -83,7 +83,11 @@ def tool(
             for each in parameters
             if each.kind is each.KEYWORD_ONLY
         ]
-        arguments = msgspec.defstruct(run.__name__, fields, rename=None if snake_case else "camel", kw_only=True)
+        # An option that is misspelt, and so ignored, could widen what is deleted.
+        exact = effect == "changes" and any(len(field) > 2 for field in fields)
+        arguments = msgspec.defstruct(
+            run.__name__, fields, rename=None if snake_case else "camel", kw_only=True, forbid_unknown_fields=exact
+        )
         needs = tuple(each.annotation for each in parameters if each.kind is not each.KEYWORD_ONLY)
         description = " ".join((run.__doc__ or "").split())
         schema = plain_schema(arguments)

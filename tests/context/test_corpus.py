@@ -33,6 +33,7 @@ async def test_a_file_has_true_line_numbers_however_it_was_saved(daemon, root, e
         assert (
             hit["snippet"].split("\n") == lines[hit["startLine"] - 1 : hit["endLine"]] and lines[699] in hit["snippet"]
         )
+        assert "line 900" in await refused(client, "local_corpus_read", relativePath="a.md", startLine=901)
         read = await checked(client, "local_corpus_read", relativePath="a.md")
         assert (read["content"].split("\n"), read["totalLines"], read["truncated"]) == (lines[:400], 900, True)
 

@@ -31,6 +31,7 @@ async def test_a_key_has_its_own_memories_and_they_outlive_a_restart(daemon):
         assert memory == again["data"]["memory"] and memory["id"] == first["data"]["memory"]["id"]
         assert memory["metadata"] == {"a": 1, "b": 2}
         assert (await checked(client, "memory_search", query="mysql"))["data"]["count"] == 0
+        assert "older_than: is not a known" in await refused(client, "omniroute_memory_clear", older_than="30d")
         assert "olderThan" in await refused(client, "omniroute_memory_clear", olderThan="soon")
         assert (await checked(client, "memory_clear", apiKeyId="owner"))["data"]["deletedCount"] == 1
     assert await found(daemon, "") == ["secret"]
@@ -42,6 +43,9 @@ async def test_any_script_is_found_and_a_query_is_only_text(daemon):
         "fr": "Le cafe\u0301 de Zoë",
         "hi": "मुझे हिन्दी पसंद है",
         "ru": "Привет",
+        "pl": "Die Straße in Łódź",
+        "cpp": "I write C++.",
+        "cs": "I write C#",
         "en": "We deploy on Fridays",
     }
     for key, content in texts.items():
@@ -49,6 +53,7 @@ async def test_any_script_is_found_and_a_query_is_only_text(daemon):
     for query, key in [
         ("数据库在哪", "zh"),
         ("库", "zh"),
+        *(("lodz", "pl"), ("STRASSE", "pl"), ("łódź", "pl"), ("c++?", "cpp"), ("C#", "cs")),
         ("postgres", "zh"),
         ("CAFÉ zoe", "fr"),
         ("हिन्दी", "hi"),

@@ -47,7 +47,7 @@ async def test_edits_on_both_sides_are_a_conflict_and_deletions_go_to_the_trash(
     async with official_client(daemon) as client:
         assert (await checked(client, "obsidian_sync_trigger")).items() >= {"conflicts": 1, "deleted": 1}.items()
         [conflict] = (await checked(client, "obsidian_sync_conflicts"))["conflicts"]
-        assert notes(vault) == {conflict["path"]: "desk", conflict["conflictPath"]: "phone"}
+        assert notes(vault) == notes(other) == {conflict["path"]: "desk", conflict["conflictPath"]: "phone"}
         await checked(client, "obsidian_sync_resolve_conflict", path="a.md", resolution=resolution)
         await checked(client, "obsidian_sync_trigger")
         assert (await checked(client, "obsidian_sync_status"))["lastSync"]["ok"]
@@ -60,14 +60,14 @@ async def test_a_missing_or_emptied_side_stops_the_sync(daemon, sides):
     vault, other = sides
     shutil.rmtree(other)
     assert "mounted" in (await daemon.http.post("/api/tools/obsidian_sync_trigger")).text and not other.exists()
-    other.mkdir()
+    write(other / "desktop.ini", "")
     assert "suddenly empty" in (await daemon.http.post("/api/tools/obsidian_sync_trigger")).text
     await daemon.api("DELETE", "/settings/obsidian-sync")
     await daemon.api(
         "POST", "/settings/obsidian-sync", {"vaultPath": str(vault), "otherPath": str(other), "everySeconds": 1}
     )
     await until(lambda: (other / "d/b.md").exists())
-    assert notes(other) == {"a.md": "a", "d/b.md": "b"}
+    assert notes(other) == {"a.md": "a", "d/b.md": "b", "desktop.ini": ""}
 
 
 async def test_links_and_files_that_a_drive_has_evicted_are_left_alone(daemon, sides, tmp_path):

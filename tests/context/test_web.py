@@ -64,6 +64,7 @@ async def test_search_falls_back_opens_a_breaker_and_is_in_the_accounts(daemon):
     await service(daemon, "tavily-search", priceUsd=0.01)
     named = await daemon.http.post("/api/tools/web_search", json={"query": "a", "provider": "brave-search"})
     assert "no [redacted]" in named.text
+    broken.script += [json_reply({"error": "sent with a 200"})]
     for number in range(20):
         assert (await daemon.tool("web_search", query=f"q{number}"))["provider"] == "tavily-search"
     await daemon.restart()
@@ -119,6 +120,9 @@ async def test_a_page_is_fetched_with_no_account(daemon, monkeypatch):
         old = gzip.compress("<meta charset=iso-8859-1><p>café’s".encode("cp1252"))
         site.script += [page(old, kind="text/html", **{"content-encoding": "gzip"})]
         assert (await checked(client, "web_fetch", url=base))["content"] == "café’s\n"
+        site.script += [page("<p>10<sup>6</sup>"), page('<meta http-equiv=refresh content="0;url=/next">')]
+        for text in ("10^6^", f"{base}/next"):
+            assert text in (await checked(client, "web_fetch", url=base))["content"]
         monkeypatch.setattr(outside, "MAX_REPLY_BYTES", 1 << 20)
         site.script += [
             page(b"%PDF", kind="application/pdf"),

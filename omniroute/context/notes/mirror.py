@@ -27,11 +27,17 @@ _CONFLICT = re.compile(r"(.+)\.conflict-([0-9a-f]{8})", re.DOTALL)
 _EVICTED = re.compile(r"\.(.+)\.icloud", re.DOTALL)
 
 
+def _new_trash() -> str:
+    return f"{TRASH}/{time.strftime('%Y-%m-%d %H.%M.%S')} {secrets.token_hex(3)}"
+
+
 @define
 class Side:
     root: Path
     checkpoint: Callable[[], None] = lambda: None
     """Called between any two steps. It raises to end the round."""
+    _trash: str = Factory(_new_trash)
+    """One folder for each round."""
     _digests: dict[str, tuple[object, str]] = Factory(dict)
 
     def scan(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -57,13 +63,13 @@ class Side:
                     untouchable[path] = str(error.strerror)
                 if path in files and time.time_ns() - status.st_ctime_ns > SETTLED_AFTER_NS:
                     digests[path] = stamp, files[path]
-        self._digests = digests
+        self._digests, self._trash = digests, _new_trash()
         return files, untouchable
 
     def discard(self, path: str, expected: str | None = None) -> None:
         """If it has been edited since it had the `expected` digest, it is put back."""
         self.checkpoint()
-        self.move(path, trashed := f"{TRASH}/{time.strftime('%Y-%m-%d %H.%M.%S')} {secrets.token_hex(3)}/{path}")
+        self.move(path, trashed := f"{self._trash}/{path}")
         if expected and self._digest(trashed) != expected:
             self.move(trashed, path)
             raise OSError(0, "it was edited during the sync")
@@ -97,7 +103,7 @@ class Side:
             with suppress(OSError):
                 target.rmdir()
         if os.path.lexists(target):
-            raise OSError(0, "something else has its name")
+            raise OSError(0, "something else has its name: rename one of them")
         source.rename(target)
 
     def prune(self, path: str) -> None:
@@ -110,7 +116,10 @@ class Side:
         """Makes its folders, but never the root, and goes through no link."""
         folder = self.root
         for part in path.split("/")[:-1]:
-            (folder := folder / part).mkdir(exist_ok=True)
+            try:
+                (folder := folder / part).mkdir(exist_ok=True)
+            except FileExistsError:
+                raise OSError(0, f"{part} is a file on one side and a folder on the other: rename one") from None
             if folder.is_symlink():
                 raise OSError(0, f"{part} is a link")
         return self.root / path
@@ -149,9 +158,10 @@ class Round:
             files, untouchable = side.scan()
         except OSError as error:
             raise _stopped(f"{side.root} cannot be read: {error.strerror}. Is its drive mounted?") from None
-        if self.agreed and not files and not untouchable:
+        strangers = self.agreed.keys().isdisjoint(files) and set(self.agreed.values()).isdisjoint(files.values())
+        if self.agreed and not untouchable and (not files or (strangers and len(self.agreed) > 1)):
             cure = "To fill it from the other side, run `omniroute sources remove obsidian-sync` and set it up again"
-            raise _stopped(f"{side.root} is suddenly empty. Is its drive mounted? {cure}.")
+            raise _stopped(f"{side.root} is suddenly empty of your notes. Is its drive mounted? {cure}.")
         return files, untouchable
 
     def _settle(self, path: str, ours: dict[str, str], theirs: dict[str, str]) -> None:
@@ -169,6 +179,9 @@ class Round:
             if their not in (None, base):
                 if ours.get(copy := f"{path}.conflict-{their[:8]}") != their:
                     self.vault.receive(copy, self.other, path, their, None)
+                if copy not in theirs and copy not in ours:
+                    self.other.receive(copy, self.vault, copy, their, None)
+                    self.agreed[copy] = their
                 self.counts["conflicts"] += 1
             self.other.receive(path, self.vault, path, our, their)
             self.counts["pushed"] += 1

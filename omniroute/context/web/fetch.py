@@ -61,17 +61,16 @@ class WebFetch:
         }
 
     def _unfit(self, name: str, place: Place, wish: Wish) -> str | None:
-        if reader := READERS.get(name):
-            if not self._sources.find(name, PaidOptions):
-                return f"is not set up: `{setup_command(name)}`"
-            if not place.is_public:
-                return "is not told of private addresses"
-        elif name == "browser" and not self._browsers.installed:
-            return INSTALL
+        reader = READERS.get(name)
         if wish.format not in (reader.formats if reader else ("markdown", "html", "links")):
             return f"cannot give the format {wish.format}"
-        can_wait = reader.can_wait if reader else name == "browser"
-        return "cannot wait for a selector" if wish.selector and not can_wait else None
+        if wish.selector and not (reader.can_wait if reader else name == "browser"):
+            return "cannot wait for a selector"
+        if reader and not place.is_public:
+            return "is not told of private addresses"
+        if reader and not self._sources.find(name, PaidOptions):
+            return f"is not set up: `{setup_command(name)}`"
+        return INSTALL if name == "browser" and not self._browsers.installed else None
 
     def _runner(self, name: str, place: Place, wish: Wish, *, last: bool) -> Runner[Page]:
         if name == "direct":

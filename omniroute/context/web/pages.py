@@ -2,6 +2,7 @@
 
 import re
 from email.message import Message
+from html import unescape
 from typing import Literal, NamedTuple
 from urllib.parse import urljoin
 
@@ -11,6 +12,7 @@ from omniroute.context.outside import Reply
 Format = Literal["markdown", "html", "links", "screenshot"]
 LEAST_READABLE_CHARS = 100
 _DECLARED_CHARSET = re.compile(rb"""<meta[^>]{0,200}?charset=["']?([\w-]+)""", re.IGNORECASE)
+_REFRESH = re.compile(r"""<meta[^>]{0,200}?content=["']?\d+ *; *url=["']?([^"'> ]+)""", re.IGNORECASE)
 _TEXTUAL = re.compile(r"text/|application/(?:[\w.-]+\+)?(?:json|xml|javascript|yaml|x-yaml|toml|x-sh)$")
 _HTML = ("text/html", "application/xhtml+xml")
 _FRONT_MATTER = re.compile(r"\A---\n(?:.+\n)*?---\n+")
@@ -61,6 +63,8 @@ def from_html(url: str, html: str, format: Format) -> Page:
     options = ConversionOptions(
         base_url=url,
         compact_tables=True,
+        sup_symbol="^",
+        sub_symbol="~",
         inline_data_media="alt_text_only",
         # Some frameworks put a whole page in a form.
         preprocessing=PreprocessingOptions(enabled=format != "links", remove_forms=False),
@@ -72,6 +76,8 @@ def from_html(url: str, html: str, format: Format) -> Page:
         raise Refusal(415, "not_text", f"The page cannot be converted: {error}") from None
     markdown, facts = _FRONT_MATTER.sub("", converted.content or ""), converted.metadata
     links = tuple(dict.fromkeys(filter(None, (_absolute(url, each.href) for each in facts.links))))
+    if len(markdown) < LEAST_READABLE_CHARS and (onward := _REFRESH.search(html[:10_000])):
+        markdown += f"[The page leads on to {_absolute(url, unescape(onward[1]))}]"
     needs_scripts = len(markdown) < LEAST_READABLE_CHARS and "<script" in html.lower()
     content = html if format == "html" else markdown
     return Page(url, content, links, facts.document.title, facts.document.description, needs_scripts=needs_scripts)

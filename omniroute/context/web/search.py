@@ -53,7 +53,8 @@ class WebSearch:
             "cached": False,
             "usage": {"queries_used": 1, "search_cost_usd": to_usd(done.nano_usd)},
         }
-        self._recent.put(asked, (self._clock() + FRESH_FOR_MS, answer), len(jsonio.encode(answer)))
+        if rows:
+            self._recent.put(asked, (self._clock() + FRESH_FOR_MS, answer), len(jsonio.encode(answer)))
         return answer
 
     def _set_up(self, engines: Mapping[str, Engine]) -> list[Source[PaidOptions]]:
@@ -73,7 +74,11 @@ class WebSearch:
     async def _page(self, source: Source[Any], engine: Engine, query: Query) -> Results:
         try:
             reply = await self._outside.call(source.name, engine.ask(source, query), tries=1, within_s=engine.within_s)
-            return engine.read(reply.json(Json))
+            if problem := (found := reply.json(Json)).get("error"):
+                raise Refusal(
+                    502, "source_failed", f"{source.name} answered with an error: {self._outside.safe(problem)}."
+                )
+            return engine.read(found)
         except (LookupError, TypeError, AttributeError):
             raise Refusal(502, "invalid_reply", f"{source.name} gave a reply of an unknown shape.") from None
         except Refusal as refusal:
