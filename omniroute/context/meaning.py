@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import trio
@@ -14,7 +15,7 @@ from omniroute.context.database import Connection, TextDatabase
 from omniroute.context.embedder import Embedder
 
 if TYPE_CHECKING:
-    from omniroute.context.vectors import Model, Sketches
+    from omniroute.context.vectors import Model, Sketches, Vector
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class HybridSearch:
         self._database = database
         self._embedder = embedder
         self._due = trio.Event()
+        self._beside = ThreadPoolExecutor(1)
+        """Embeds a query while the reader looks up its words."""
         self._sketches: tuple[Model, Sketches] | None = None
         """Touched only in the database's reader. A row that is gone stays in them until they are made again."""
 
@@ -51,8 +54,10 @@ class HybridSearch:
         if self._sketches is None or self._sketches[0] is not model:
             self.catch_up()
 
+        vector = model and self._beside.submit(model.embed, query[: PART_CHARS * 2])
+
         def rank(connection: Connection, by_words: list[int]) -> list[Hit]:
-            near = self._nearest(connection, model, query, span) if model else {}
+            near = self._nearest(connection, model, vector, span) if model and vector else {}
             scores = Counter[int]()
             for ranked in (near, by_words):
                 scores.update({id: 1 / (RANK_DAMPING + place) for place, id in enumerate(ranked, 1)})
@@ -60,13 +65,15 @@ class HybridSearch:
 
         return rank
 
-    def _nearest(self, connection: Connection, model: "Model", query: str, span: words.Span) -> dict[int, int]:
+    def _nearest(
+        self, connection: Connection, model: "Model", query: "Future[Vector]", span: words.Span
+    ) -> dict[int, int]:
         """Rows, nearest first, each with its nearest part."""
         from omniroute.context.vectors import similarity
 
         if self._sketches is None or self._sketches[0] is not model or not len(self._sketches[1]):
             return {}
-        vector = model.embed(query[: PART_CHARS * 2])
+        vector = query.result()
         ids = self._sketches[1].nearest(vector, span, COMPARED_IN_FULL)
         rows = connection.execute(f"SELECT * FROM vectors WHERE id IN ({','.join(map(str, ids))})")
         nearest: dict[int, int] = {}
