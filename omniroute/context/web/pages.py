@@ -75,7 +75,8 @@ def from_html(url: str, html: str, format: Format) -> Page:
     except ConversionError as error:
         raise Refusal(415, "not_text", f"The page cannot be converted: {error}") from None
     markdown, facts = _FRONT_MATTER.sub("", converted.content or ""), converted.metadata
-    links = tuple(dict.fromkeys(filter(None, (_absolute(url, each.href) for each in facts.links))))
+    written = dict.fromkeys(each.href for each in facts.links) if format == "links" else ()
+    links = tuple(dict.fromkeys(filter(None, (_absolute(url, each) for each in written))))
     if len(markdown) < LEAST_READABLE_CHARS and (onward := _REFRESH.search(html[:10_000])):
         markdown += f"[The page leads on to {_absolute(url, unescape(onward[1]))}]"
     needs_scripts = len(markdown) < LEAST_READABLE_CHARS and "<script" in html.lower()
