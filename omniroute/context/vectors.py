@@ -27,6 +27,8 @@ class Model:
         options.intra_op_num_threads = 1  # The gateway needs a core too.
         self._session = onnxruntime.InferenceSession(_file(name, "onnx/model.onnx"), options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
+        if self.embed("a trial").ndim != 1:
+            raise ValueError("it does not give a vector for each token")
 
     def embed(self, text: str) -> Vector:
         """Of length 1."""

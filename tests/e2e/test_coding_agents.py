@@ -2,7 +2,9 @@
 
 import json
 import re
+import sqlite3
 import tomllib
+from contextlib import closing
 from itertools import count
 
 import pytest
@@ -66,7 +68,10 @@ async def assert_done(daemon, work, output):
     assert "The task is done." in output and (work / "proof.txt").read_text() == "written\n"
     [row] = await daemon.audit(tool="list_combos")
     assert row["success"] and row["apiKeyId"] != "owner"
-    assert (await daemon.explain())["summary"] == "a/m answered with an error (HTTP 500); b/m answered"
+    with closing(sqlite3.connect(daemon.folder.store)) as store:
+        calls = store.execute("SELECT provider, status FROM attempts ORDER BY position").fetchall()
+    assert calls[:3] == [("a", 200), ("a", 500), ("b", 200)]
+    assert (await daemon.explain())["summary"] == "b/m answered"  # The conversation stays where it was last answered.
 
 
 ALIKE = {"claude-code": "anthropic", "codex": "responses"}

@@ -97,7 +97,11 @@ class BrowserPool:
     async def _run(self, *, task_status: trio.TaskStatus[None]) -> NoReturn:
         async def keep_one() -> None:
             async for job in self._take_as_new:
-                await trio.to_thread.run_sync(self._serve, job, self._executable())
+                try:
+                    await trio.to_thread.run_sync(self._serve, job, self._executable())
+                except Exception as error:  # A broken Playwright must not take the gateway down with it.
+                    with suppress(trio.WouldBlock):
+                        job.outcome.send_nowait(Refusal(503, "no_browser", f"The browser failed: {_headline(error)}"))
 
         async with trio.open_nursery() as nursery:
             for _ in range(BROWSERS):
