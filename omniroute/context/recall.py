@@ -47,11 +47,12 @@ class Recall:
         if request.format == "embeddings" or caller.missing(["read:memory"]):
             return request, 0
         history, notes = History.of(request), dict[int, _Note]()
+        unanswered_from = history.unanswered_from()
         so_far = hashlib.sha256(f"{caller.id} {self._memories.clearings[caller.id]}".encode())
         for index, texts in history.user_texts():
             so_far.update(jsonio.encode(texts))
             note = self._notes.get(id := so_far.digest())
-            if index >= history.unanswered_from():
+            if index >= unanswered_from:
                 note = await self._recall(caller.id, texts[-1], list(notes.values()), options.max_tokens)
                 self._notes.put(id, note, len(note.text)) if note.text else self._notes.remove(id)
             if note and note.text:

@@ -52,10 +52,11 @@ class Gateway:
 
     async def _complete(self, call: Call, send: Send, repeat_id: tuple[str, str] | None) -> Answer:
         await self._limiter.prepare(call.caller)
-        facts, (call, compression) = self._facts(call), await self._shrinker.shrink(call)
+        facts, as_sent = self._facts(call), call.request
+        call, compression = await self._shrinker.shrink(call)
         if self._recall.is_on and not call.wishes.no_memory:
             call = await self._with_memories(call)
-        if compression or self._recall.is_on:
+        if call.request is not as_sent:
             facts = facts._replace(prompt_tokens=call.request.fewest_prompt_tokens())
         decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
         if decided.route.available:

@@ -137,7 +137,7 @@ def compress(output: str, command: str | None, options: Options) -> tuple[str, s
 
 def with_remark(folded: str, remark: str) -> str:
     """JSON stays JSON: there the remark joins the note of the rows that were folded, if any were."""
-    if folded.startswith(("{", "[")) and fold_json(f"\n{folded}", every_row=True) and "\n" not in folded.rstrip():
+    if folded.startswith(("{", "[")) and "\n" not in folded.rstrip() and fold_json(f"\n{folded}", every_row=True):
         return folded.replace('"[rtk folded ', f'"[{remark}] [rtk folded ', 1)
     return f"{folded.rstrip(chr(10))}\n[{remark}]"
 
