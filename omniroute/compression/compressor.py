@@ -22,7 +22,7 @@ from omniroute.compression.recipe import Recipe, Shortened
 from omniroute.compression.samples import Samples
 from omniroute.compression.settings import Choice, CompressionSettings
 from omniroute.compression.turns import Origin, Place, origins, places, texts_of
-from omniroute.wire.inbound import Inbound, head
+from omniroute.wire.inbound import Inbound, head, turns_field
 from omniroute.wire.prompt import Json
 from omniroute.wire.reply import BYTES_PER_TOKEN
 
@@ -87,7 +87,7 @@ class Compressor:
 
     async def compress(self, request: Inbound, choice: Choice, caller: Caller) -> Compression:
         began, recipe, fields = time.perf_counter(), choice.recipe, dict(request.fields)
-        main = "input" if request.format == "responses" else "messages"
+        main = turns_field(request.format)
         turns: list[_Turn] = []
         new: list[_Turn] = []
         if recipe.steps and head(fields[main]) == b"[":

@@ -1,9 +1,9 @@
 """The one way to call an outside source: with a deadline, retries that are safe, a bounded reply and a clear error."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -18,6 +18,7 @@ from omniroute.providers.http import Disconnected, HttpClient
 from omniroute.providers.tunnel import Peer, Unreachable
 from omniroute.wire.provider_errors import retry_after_ms
 
+T = TypeVar("T")
 MAX_REPLY_BYTES = 16 << 20
 CONNECT_TIMEOUT_S = 5
 FIRST_PAUSE_S = 0.25
@@ -51,6 +52,13 @@ class Reply(NamedTuple):
         except Refusal as refusal:
             message = f"{self.source} gave a reply that cannot be read: {refusal.message}"
             raise Refusal(502, "invalid_reply", message) from None
+
+    def read(self, reader: Callable[[Any], T], type: Any = Any) -> T:
+        """The reader may take the JSON's shape for granted."""
+        try:
+            return reader(self.json(type))
+        except (LookupError, TypeError, AttributeError):
+            raise Refusal(502, "invalid_reply", f"{self.source} gave a reply of an unknown shape.") from None
 
 
 def present(fields: Mapping[str, Any]) -> dict[str, Any]:

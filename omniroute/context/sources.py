@@ -54,6 +54,10 @@ class Source(NamedTuple, Generic[T]):
     token: str = ""
     since_ms: int = 0
 
+    @property
+    def bearer(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.token}"} if self.token else {}
+
 
 def _fold(book: SourceBook, changed: SourceSet) -> SourceBook:
     others = without(book.entries, changed.name)

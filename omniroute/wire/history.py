@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
-from omniroute.wire.inbound import Inbound, head
+from omniroute.wire.inbound import Inbound, head, turns_field
 
 
 class _Turn(Struct):
@@ -38,7 +38,7 @@ class History:
 
     @classmethod
     def of(cls, request: Inbound) -> "History":
-        field, text_type = ("input", "input_text") if request.format == "responses" else ("messages", "text")
+        field, text_type = turns_field(request.format), "input_text" if request.format == "responses" else "text"
         raw = request.fields[field]
         turns = _RAWS.decode(raw) if head(raw) == b"[" else [Raw(jsonio.encode({"role": "user", "content": raw}))]
         heads = [each if isinstance(each := jsonio.decode(_TURN, turn), _Turn) else _Turn() for turn in turns]

@@ -94,6 +94,10 @@ def head(raw: Raw) -> bytes:
     return bytes(memoryview(raw)[:1])
 
 
+def turns_field(format: Format) -> str:
+    return "messages" if format in ("openai", "anthropic") else "input"
+
+
 def _is_list(raw: Raw) -> bool:
     return head(raw) == b"["
 
@@ -129,7 +133,7 @@ class Inbound:
         def read(decoder: "msgspec.json.Decoder[Any]", name: str) -> Any:
             return jsonio.decode(decoder, fields.get(name, b"null"), at=name)
 
-        main = "messages" if format in ("openai", "anthropic") else "input"
+        main = turns_field(format)
         for required in ("model", main):
             if required not in fields:
                 raise invalid(required, "is required")
@@ -171,7 +175,7 @@ class Inbound:
 
     def followed_by(self, text: str) -> "Inbound":
         """The same request with one more user turn."""
-        main = "messages" if "messages" in self.fields and self.format != "responses" else "input"
+        main = turns_field(self.format)
         turns = self.value(main)
         turns = [{"role": "user", "content": turns}] if isinstance(turns, str) else turns
         longer = {**self.fields, main: Raw(jsonio.encode([*turns, {"role": "user", "content": text}]))}

@@ -10,10 +10,10 @@ from omniroute.base.errors import Refusal, invalid, quoted
 from omniroute.context.options import ServiceOptions
 from omniroute.context.outside import Outside, Request, present
 from omniroute.context.sources import Source, Sources
+from omniroute.wire.prompt import Json
 
 VERSION = "2026-03-11"
 MAX_BLOCKS = 100
-Json = dict[str, Any]
 _ID = re.compile(r"(?:https?://[^?#]*[/-])?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})(?:[?#].*)?", re.IGNORECASE)
 
 
@@ -72,7 +72,7 @@ class Notion:
         self, method: str, path: str, fields: Json | None = None, source: Source[ServiceOptions] | None = None
     ) -> Json:
         source = source or self._sources.require("notion", ServiceOptions)
-        headers = {"authorization": f"Bearer {source.token}", "notion-version": VERSION}
+        headers = {**source.bearer, "notion-version": VERSION}
         query, body = (fields, None) if method == "GET" else (None, present(fields or {}))
         request = Request(method, source.options.base_url + path, headers, query, body, only_reads=method == "POST")
         found: Json = (await self._outside.call("Notion", request, within_s=55)).json(Json)

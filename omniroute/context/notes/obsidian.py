@@ -15,8 +15,8 @@ from omniroute.context.paths import segments
 from omniroute.context.sources import Source, Sources
 from omniroute.providers.http import HttpClient
 from omniroute.providers.tunnel import Peer, Unreachable
+from omniroute.wire.prompt import Json
 
-Json = dict[str, Any]
 TargetType = Literal["heading", "block", "frontmatter"]
 Operation = Literal["append", "prepend", "replace"]
 MARKDOWN = {"content-type": "text/markdown"}
@@ -127,7 +127,7 @@ class Obsidian:
         **rest: Any,
     ) -> Reply:
         source = source or self._sources.require("obsidian", ObsidianOptions)
-        options, headers = source.options, {"authorization": f"Bearer {source.token}", **(headers or {})}
+        options, headers = source.options, {**source.bearer, **(headers or {})}
         peer = Peer(certificate_sha256=options.certificate_sha256) if options.certificate_sha256 else None
         request = Request(method, options.base_url + path, headers, peer=peer, **rest)
         try:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from omniroute.context.outside import Request
 from omniroute.context.sources import Source
-
-Json = dict[str, Any]
+from omniroute.wire.prompt import Json
 
 
 class Query(NamedTuple):
@@ -39,10 +38,6 @@ class Engine(NamedTuple):
     within_s: float = 15
 
 
-def bearer(source: Source[Any]) -> dict[str, str]:
-    return {"authorization": f"Bearer {source.token}"} if source.token else {}
-
-
 def _rows(rows: list[Json], *fields: str) -> list[Found]:
     return [Found(*map(row.get, fields)) for row in rows]
 
@@ -63,7 +58,7 @@ def _read_brave(reply: Json) -> Results:
 
 def _ask_tavily(source: Source[Any], query: Query) -> Request:
     body = {"query": query.text, "max_results": query.most, "topic": "news" if query.news else "general"}
-    return Request("POST", f"{source.options.base_url}/search", bearer(source), body=body, only_reads=True)
+    return Request("POST", f"{source.options.base_url}/search", source.bearer, body=body, only_reads=True)
 
 
 def _ask_serper(source: Source[Any], query: Query) -> Request:
@@ -78,22 +73,23 @@ def _ask_exa(source: Source[Any], query: Query) -> Request:
 
 
 def _read_exa(reply: Json) -> Results:
+    found = _rows(reply["results"], "title", "url", "text", "publishedDate")
     match reply.get("costDollars"):
         case {"total": int(usd) | float(usd)} if 0 <= usd < 1000:
-            return Results(_rows(reply["results"], "title", "url", "text", "publishedDate"), usd)
-    return Results(_rows(reply["results"], "title", "url", "text", "publishedDate"))
+            return Results(found, usd)
+    return Results(found)
 
 
 def _ask_searxng(source: Source[Any], query: Query) -> Request:
     fields = {"q": query.text, "format": "json", "categories": "news" if query.news else "general"}
-    return Request("GET", f"{source.options.base_url}/search", bearer(source), fields)
+    return Request("GET", f"{source.options.base_url}/search", source.bearer, fields)
 
 
 def _ask_xai(source: Source[Any], query: Query) -> Request:
     prompt = f"Find up to {query.most} posts on X about the following, and cite each.\n\n{query.text}"
     body = {"model": source.options.model, "input": [{"role": "user", "content": prompt}]}
     body |= {"tools": [{"type": "x_search"}], "store": False}
-    return Request("POST", f"{source.options.base_url}/responses", bearer(source), body=body, only_reads=True)
+    return Request("POST", f"{source.options.base_url}/responses", source.bearer, body=body, only_reads=True)
 
 
 def _read_xai(reply: Json) -> Results:

@@ -95,7 +95,4 @@ class WebFetch:
         reply = await self._outside.call(
             source.name, reader.ask(source, url, wish), tries=1, within_s=SERVICE_DEADLINE_S
         )
-        try:
-            return jsonio.convert(reader.read(reply.json(), url, wish.format)[:], Page), None
-        except (LookupError, TypeError, AttributeError):
-            raise Refusal(502, "invalid_reply", f"{source.name} gave a reply of an unknown shape.") from None
+        return reply.read(lambda found: jsonio.convert(reader.read(found, url, wish.format)[:], Page)), None

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from omniroute.base.errors import Refusal
 from omniroute.context.outside import Request, present
 from omniroute.context.sources import Source
-from omniroute.context.web.engines import Json, bearer
 from omniroute.context.web.pages import Format, Page, Wish, site_error
+from omniroute.wire.prompt import Json
 
 
 class Reader(NamedTuple):
@@ -22,7 +22,7 @@ class Reader(NamedTuple):
 def _ask_firecrawl(source: Source[Any], url: str, wish: Wish) -> Request:
     body: Json = {"url": url, "formats": [{"type": wish.format}], "timeout": 40_000}
     body |= {"actions": [{"type": "wait", "selector": wish.selector}]} if wish.selector else {}
-    return Request("POST", f"{source.options.base_url}/scrape", bearer(source), body=body, only_reads=True)
+    return Request("POST", f"{source.options.base_url}/scrape", source.bearer, body=body, only_reads=True)
 
 
 def _read_firecrawl(reply: Json, url: str, format: Format) -> Page:
@@ -47,7 +47,7 @@ def _ask_jina(source: Source[Any], url: str, wish: Wish) -> Request:
         "x-with-links-summary": "true" if wish.format == "links" else None,
         "x-wait-for-selector": wish.selector,
     }
-    headers = {**bearer(source), "accept": "application/json", "x-timeout": "40", **present(wishes)}
+    headers = {**source.bearer, "accept": "application/json", "x-timeout": "40", **present(wishes)}
     return Request("POST", f"{source.options.base_url}/", headers, body={"url": url}, only_reads=True)
 
 
@@ -64,7 +64,7 @@ def _read_jina(reply: Json, url: str, format: Format) -> Page:
 
 def _ask_tavily(source: Source[Any], url: str, wish: Wish) -> Request:
     body = {"urls": [url], "format": "markdown"}
-    return Request("POST", f"{source.options.base_url}/extract", bearer(source), body=body, only_reads=True)
+    return Request("POST", f"{source.options.base_url}/extract", source.bearer, body=body, only_reads=True)
 
 
 def _read_tavily(reply: Json, url: str, format: Format) -> Page:

@@ -15,8 +15,9 @@ from omniroute.base.money import to_usd
 from omniroute.context.options import PaidOptions, setup_command
 from omniroute.context.outside import Outside, present
 from omniroute.context.sources import Source, Sources
-from omniroute.context.web.engines import Engine, Found, Json, Query, Results
+from omniroute.context.web.engines import Engine, Found, Query, Results
 from omniroute.context.web.errands import Errands, Runner
+from omniroute.wire.prompt import Json
 
 FRESH_FOR_MS = 5 * MINUTE_MS
 CACHE_BYTES = 4 << 20
@@ -72,15 +73,15 @@ class WebSearch:
         return results, results.usd
 
     async def _page(self, source: Source[Any], engine: Engine, query: Query) -> Results:
+        def read(found: Json) -> Results:
+            if problem := found.get("error"):
+                message = f"{source.name} answered with an error: {self._outside.safe(problem)}."
+                raise Refusal(502, "source_failed", message)
+            return engine.read(found)
+
         try:
             reply = await self._outside.call(source.name, engine.ask(source, query), tries=1, within_s=engine.within_s)
-            if problem := (found := reply.json(Json)).get("error"):
-                raise Refusal(
-                    502, "source_failed", f"{source.name} answered with an error: {self._outside.safe(problem)}."
-                )
-            return engine.read(found)
-        except (LookupError, TypeError, AttributeError):
-            raise Refusal(502, "invalid_reply", f"{source.name} gave a reply of an unknown shape.") from None
+            return reply.read(read, Json)
         except Refusal as refusal:
             if source.name == "searxng-search" and refusal.details.get("status") == 403:
                 refusal.message += " Its settings.yml must list json under search.formats."
