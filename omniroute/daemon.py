@@ -32,6 +32,8 @@ from omniroute.context import sources as sources_subject
 from omniroute.context.hub import SourceHub
 from omniroute.context.web.direct import Resolver, system_resolver
 from omniroute.context.web.errands import Errands
+from omniroute.extensions import hub as extensions_subject
+from omniroute.extensions.hub import Extensions
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.counting import TokenCounter
@@ -85,6 +87,7 @@ from omniroute.tools.profile import allows_terse_descriptions
 from omniroute.tools.toolbox import Toolbox
 from omniroute.web.api import combos as combos_api
 from omniroute.web.api import compression as compression_api
+from omniroute.web.api import extensions as extensions_api
 from omniroute.web.api import feeds as feeds_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
@@ -115,10 +118,11 @@ _SUBJECTS = (
     compression_subject,
     savings_subject,
     sources_subject,
+    extensions_subject,
     audit,
 )
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
-PROJECTIONS = (*tables.PROJECTIONS, *savings_subject.PROJECTIONS, *audit.PROJECTIONS)
+PROJECTIONS = (*tables.PROJECTIONS, *savings_subject.PROJECTIONS, *audit.PROJECTIONS, *extensions_subject.PROJECTIONS)
 LAST_WORDS_S = 0.1
 """Between the end of the last call and the closing of sockets, for its reply to go out."""
 
@@ -175,11 +179,12 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         hub = closers.enter_context(
             closing(SourceHub(folder, log, vault, http, health, errands, options.resolver, clock, port))
         )
+        extensions = Extensions(folder, log, vault, keys, hub, options.environ, clock, port)
         cache = ResponseCache(settings, Likeness(hub.embedder), clock)
         services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
         samples, savings = Samples(folder.rtk / "raw-output", vault), Savings(log, clock)
         shrinker = Shrinker(Compressor(compression, ccr, samples, clock), router)
-        gateway = Gateway(services, router, limiter, cache, shrinker, hub.recall, vault)
+        gateway = Gateway(services, router, limiter, cache, shrinker, hub.recall, extensions.hooks, vault)
 
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain, clock)
         reports, offers = Reports(usage, budgets, ledger, keys, settings, clock), Offers(router, clock)
@@ -190,7 +195,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         lists = PriceSync(feeds, catalog, providers, settings), Radar(feeds, settings), ProxyPool(feeds, settings)
         for_tools = (gateway, ledger, cache, explainer, vitals, reports, offers, pools, checkup, Advisor(router, clock))
         brevity = Brevity(compression, ccr, allows_terse_descriptions(options.environ))
-        collaborators = (*actors, *lists, *for_tools, *hub.for_tools, samples, savings)
+        collaborators = (*actors, *lists, *for_tools, *hub.for_tools, *extensions.for_tools, samples, savings)
         toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain, brevity)
 
         server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
@@ -214,6 +219,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 feeds_api.routes(*lists),
                 compression_api.routes(compression, savings),
                 sources_api.routes(hub),
+                extensions_api.routes(extensions),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
@@ -223,7 +229,9 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
-        async with supervised([Child("log", log.run), *(actor.child for actor in actors), *hub.children]):
+        async with supervised(
+            [Child("log", log.run), *(actor.child for actor in actors), *hub.children, *extensions.children]
+        ):
             await providers.adopt_environment(options.environ)
             await board.follow_settings()
             await audit_book.close_interrupted()

@@ -11,10 +11,13 @@ from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.cli import (
+    agents,
     combos,
     compression,
     connect,
     feeds,
+    gamification,
+    guardrails,
     keys,
     log,
     mcp,
@@ -159,6 +162,9 @@ for _command in (
     *_GROUPS,
     connect.connect,
     sources.sources,
+    guardrails.guardrails,
+    agents.agents,
+    gamification.gamification,
     *requests.COMMANDS,
     *spend.COMMANDS,
     *feeds.COMMANDS,

@@ -47,17 +47,18 @@ class SourceHub:
         sync, direct = VaultSync(folder.vault_sync, sources, clock, port), Direct(sources, outside, resolver, port)
         browsers = BrowserPool(sources, direct, clock)
         web = WebSearch(sources, outside, errands, clock), WebFetch(sources, outside, direct, browsers, errands)
+        self.sources, self.outside, self.direct, self.search = sources, outside, direct, web[0]
         self.recall = Recall(sources, memories)
         self.for_tools = (memories, corpus, notion, obsidian, sync, browsers, *web)
         self.children = [
             each.child for each in (sources, embedder, memories.index, corpus.index, corpus, sync, browsers)
         ]
-        self._sources, self._corpus, self._health, self._clock = sources, corpus, health, clock
+        self._corpus, self._health, self._clock = corpus, health, clock
         self._databases = memories.database, corpus.database
         self._trials: dict[str, Trial] = {"notion": notion.try_out, "obsidian": obsidian.try_out}
 
     def describe(self, name: str) -> dict[str, Any]:
-        found = self._sources.describe(name)
+        found = self.sources.describe(name)
         if not found["connected"]:
             return found | {"setup": setup_command(name)}
         if issubclass(KINDS[name].options, PaidOptions):
@@ -65,11 +66,11 @@ class SourceHub:
         return found | self.embedder.describe() if name == "semantic" else found
 
     async def set(self, name: str, fields: Mapping[str, Any], caller: Caller) -> None:
-        await self._sources.set(name, fields, caller, self._trials.get(name))
+        await self.sources.set(name, fields, caller, self._trials.get(name))
         await self._follow(name)
 
     async def remove(self, name: str, caller: Caller) -> None:
-        await self._sources.remove(name, caller)
+        await self.sources.remove(name, caller)
         await self._follow(name)
 
     def close(self) -> None:

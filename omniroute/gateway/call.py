@@ -7,8 +7,10 @@ from attrs import Factory, frozen
 from omniroute.access.callers import Caller
 from omniroute.gateway.attempt import Attempt
 from omniroute.providers.roster import Task
+from omniroute.routing.decision import Route
 from omniroute.routing.options import Pack
 from omniroute.routing.plan import Candidate
+from omniroute.spend.attempts import AttemptEnded
 from omniroute.wire.inbound import Inbound
 
 DEADLINE_S = 3600
@@ -45,3 +47,10 @@ class Call:
     on_attempt: Callable[[int, Candidate], Awaitable[None]] | None = None
     notices: dict[str, str] = Factory(dict)
     """What the gateway has to tell the caller, by the name of its header."""
+
+
+@frozen
+class Answer:
+    route: Route
+    attempt: Attempt
+    attempts: list[AttemptEnded]

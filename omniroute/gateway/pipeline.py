@@ -10,24 +10,17 @@ from omniroute.base.errors import Refusal
 from omniroute.context.recall import Recall
 from omniroute.gateway.attempt import Attempt
 from omniroute.gateway.cache import ResponseCache
-from omniroute.gateway.call import Call, Send, never_streamed
+from omniroute.gateway.call import Answer, Call, Send, never_streamed
 from omniroute.gateway.ensembles import fuse, refine
 from omniroute.gateway.failure import no_answer
+from omniroute.gateway.hooks import Hooks
 from omniroute.gateway.journey import Journey, Services
 from omniroute.gateway.shrinking import Shrinker, account
 from omniroute.routing.contest import Facts
-from omniroute.routing.decision import Route
 from omniroute.routing.plan import Plan
 from omniroute.routing.router import Router
-from omniroute.spend.attempts import AttemptEnded, Traits
+from omniroute.spend.attempts import Traits
 from omniroute.spend.rates import RateLimiter
-
-
-@frozen
-class Answer:
-    route: Route
-    attempt: Attempt
-    attempts: list[AttemptEnded]
 
 
 @frozen
@@ -38,6 +31,7 @@ class Gateway:
     _cache: ResponseCache
     _shrinker: Shrinker
     _recall: Recall
+    _hooks: Hooks
     _vault: Vault
 
     def new_request_id(self) -> str:
@@ -45,6 +39,11 @@ class Gateway:
 
     async def complete(self, call: Call, send: Send = never_streamed) -> Answer:
         """Every attempt is in the log before this returns, raises a `Refusal` or is cancelled."""
+        if self._hooks.is_on:
+            return await self._hooks.around(call, partial(self._in_turn, send=send))
+        return await self._in_turn(call, send)
+
+    async def _in_turn(self, call: Call, send: Send) -> Answer:
         if not call.wishes.idempotency_key:
             return await self._complete(call, send, None)
         async with self._cache.turn(repeat_id := self._cache.repeat_id(call)):

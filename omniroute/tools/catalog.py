@@ -7,6 +7,9 @@ from omniroute.tools import (
     compression,
     corpus,
     discovery,
+    gamification,
+    github_skills,
+    guides,
     health,
     lists,
     memory,
@@ -32,5 +35,8 @@ GROUPS = {
     "Web": web.TOOLS,
     "Notion": notion.TOOLS,
     "Obsidian": obsidian.TOOLS,
+    "GitHub skills": github_skills.TOOLS,
+    "Agent Skills catalog": guides.TOOLS,
+    "Gamification": gamification.TOOLS,
 }
 ALL_TOOLS = tuple(tool for group in GROUPS.values() for tool in group)

@@ -32,6 +32,13 @@ RULES: dict[str, tuple[Demand, Demand]] = {
     "/api/context": ("read", "write"),
     "/api/combos": ("read", "write"),
     "/api/models": ("read", "admin"),
+    "/api/guardrails": ("read", "admin"),
+    "/api/approvals": ("read", "admin"),
+    "/api/plugins": ("read", "admin"),
+    "/api/skills": ("read", "admin"),
+    "/api/agent-skills": ("read", "admin"),
+    "/api/gamification": ("read", "admin"),
+    "/api/v1/agents": ("admin", "admin"),
 }
 LOCAL_ONLY = ("/mcp", "/api/mcp", "/api/tools")
 SOCKET_PATHS = ("/api/mcp/attach", "/api/log/tail")

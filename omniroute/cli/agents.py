@@ -1,0 +1,8 @@
+"""`omniroute agents`."""
+
+import click
+
+
+@click.group()
+def agents() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""`omniroute gamification`."""
+
+import click
+
+
+@click.group()
+def gamification() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""`omniroute guardrails`."""
+
+import click
+
+
+@click.group()
+def guardrails() -> None:
+    pass

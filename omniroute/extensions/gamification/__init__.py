@@ -1,0 +1,1 @@
+"""Points, badges, invites and a ledger, derived from the log."""

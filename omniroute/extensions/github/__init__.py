@@ -1,0 +1,1 @@
+"""Agent skills that others publish on GitHub."""

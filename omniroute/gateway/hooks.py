@@ -1,0 +1,21 @@
+"""How plugins, which live above the gateway, take part in a request."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from omniroute.gateway.call import Answer, Call
+
+
+class Hooks(Protocol):
+    @property
+    def is_on(self) -> bool: ...
+
+    async def around(self, call: Call, complete: Callable[[Call], Awaitable[Answer]]) -> Answer:
+        """May change the call or its answer, or refuse it."""
+
+
+class NoHooks:
+    is_on = False
+
+    async def around(self, call: Call, complete: Callable[[Call], Awaitable[Answer]]) -> Answer:
+        return await complete(call)

@@ -1,0 +1,5 @@
+"""Tools."""
+
+from omniroute.tools.declaration import Tool
+
+TOOLS: tuple[Tool, ...] = ()
