@@ -33,9 +33,14 @@ extras:
     .venv-extras/bin/pytest tests/extras/test_semantic.py
     unshare -rn sh -c 'ip link set lo up && .venv-extras/bin/pytest tests/extras/test_browser.py'
 
-# Generate docs/tools.md
+# Generate docs/tools.md and the Agent Skills catalog
 docs:
     python -m tests.docs.reference
+    python -m tests.docs.guides
+
+# Run the catalog's examples, or those of the guides named
+examples *arguments:
+    python -m tests.docs.examples "$@"
 
 # Pin every dependency again (needs uv)
 lock *arguments:

@@ -1,8 +1,6 @@
 import re
 
-import click
-
-from omniroute.cli.commands import omniroute
+from tests.docs.declared import COMMANDS
 from tests.docs.reference import DOCS, tool_reference
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]}
@@ -12,13 +10,8 @@ def test_the_tool_reference_is_current():
     assert PAGES[DOCS / "tools.md"] == tool_reference(), "run `just docs`"
 
 
-def commands(group, prefix=""):
-    for name, command in group.commands.items():
-        yield from commands(command, f"{prefix}{name} ") if isinstance(command, click.Group) else [prefix + name]
-
-
 def test_every_command_is_documented():
-    assert [name for name in commands(omniroute) if f"`{name}" not in PAGES[DOCS / "commands.md"]] == []
+    assert [name for name in COMMANDS if f"`{name}" not in PAGES[DOCS / "commands.md"]] == []
 
 
 def test_every_link_leads_to_a_page():
