@@ -100,7 +100,7 @@ def test_the_examples_give_commands_and_tools_what_they_take():
     lines = [line for source in SOURCES.values() for line in COMMAND.findall(source.example)]
     assert lines
     for line in lines:
-        command, words = resolved(shlex.split(re.sub(r'( [<>] .*|\)")$', "", line)))
+        command, words = resolved(shlex.split(re.sub(r'( [<>] .*|\)")$', "", line), comments=True))
         if command is not omniroute:
             command.make_context(line, list(words))
         if command is COMMANDS["call"]:
