@@ -179,7 +179,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         hub = closers.enter_context(
             closing(SourceHub(folder, log, vault, http, health, errands, options.resolver, clock, port))
         )
-        extensions = Extensions(folder, log, vault, keys, hub, options.environ, clock, port)
+        extensions = Extensions(folder, log, vault, keys, settings, hub, options.environ, clock, port)
         cache = ResponseCache(settings, Likeness(hub.embedder), clock)
         services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
         samples, savings = Samples(folder.rtk / "raw-output", vault), Savings(log, clock)

@@ -27,12 +27,13 @@ _URL = re.compile(r"https?://[A-Za-z0-9.:\[\]_-]+(/[^\x00- ?#\x7f-\U0010ffff]*)?
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]{1,255}")
 
 
-class Values(Struct, frozen=True, rename="camel"):
+class Values(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     mcp_enabled: bool = False
     mcp_transport: Transport = "stdio"
     allowed_origins: Annotated[tuple[str, ...], Meta(max_length=100)] = ()
     stream_pings: bool = True
     response_cache: bool = True
+    skills_enabled: bool = True
     resilience_profile: Literal["default"] | ProfileName = "default"
     time_zone: str = "UTC"
     daily_budget_usd: _Budget = None
@@ -89,7 +90,7 @@ class Settings(Keeper[Values]):
         self.after_change: list[Callable[[], Awaitable[None]]] = []
 
     async def update(self, changes: Mapping[str, Any], caller: Caller) -> Values:
-        """All or nothing. Unknown names are dropped."""
+        """All or nothing. An unknown name is refused, since it may have been meant as a budget."""
 
         def decide(values: Values) -> list[SettingChanged]:
             old = msgspec.to_builtins(values)

@@ -12,6 +12,7 @@ from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
 from omniroute.cli import (
     agents,
+    approvals,
     combos,
     compression,
     connect,
@@ -22,9 +23,11 @@ from omniroute.cli import (
     log,
     mcp,
     models,
+    plugins,
     providers,
     requests,
     settings,
+    skills,
     sources,
     spend,
 )
@@ -162,6 +165,9 @@ for _command in (
     *_GROUPS,
     connect.connect,
     sources.sources,
+    plugins.plugins,
+    skills.skills,
+    approvals.approvals,
     guardrails.guardrails,
     agents.agents,
     gamification.gamification,

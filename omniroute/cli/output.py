@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import click
 
-from omniroute.cli.client import find_or_start
+from omniroute.cli.client import DaemonError, find_or_start
 from omniroute.cli.endpoint import Locator
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -42,6 +42,13 @@ AMOUNT = _Amount()
 
 def ask_daemon(method: str, path: str, body: object = None) -> Any:
     return find_or_start(Locator(os.environ)).ask(method, path, body)
+
+
+def call_tool(name: str, /, **arguments: object) -> Any:
+    """A result that holds an error is one here."""
+    if (result := ask_daemon("POST", f"/api/tools/{name}", arguments)).get("error"):
+        raise DaemonError(result["error"])
+    return result
 
 
 def segment(name: str) -> str:

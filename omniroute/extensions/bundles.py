@@ -27,7 +27,7 @@ Bundle = Mapping[str, File]
 
 
 def read(folder: Path, *, whole: bool = True) -> Bundle:
-    """It blocks. Unless `whole`, version control and bytecode stay behind. A link is refused, since its target can change."""
+    """It blocks. Unless `whole`, Git's files and bytecode stay behind. A link is refused: its target can change."""
 
     def wanted(path: str) -> bool:
         return whole or path.rpartition("/")[2] not in _LEFT_BEHIND

@@ -12,10 +12,3 @@ class Hooks(Protocol):
 
     async def around(self, call: Call, complete: Callable[[Call], Awaitable[Answer]]) -> Answer:
         """May change the call or its answer, or refuse it."""
-
-
-class NoHooks:
-    is_on = False
-
-    async def around(self, call: Call, complete: Callable[[Call], Awaitable[Answer]]) -> Answer:
-        return await complete(call)

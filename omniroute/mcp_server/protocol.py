@@ -226,9 +226,10 @@ class McpServer:
     async def _list_tools(self, context: ServerRequestContext[_Asked], _: object) -> types.ListToolsResult:
         client, listed = context.lifespan_context.client, []
         for tool in self._toolbox.listed_for(client):
-            if (key := (tool.name, self._toolbox.brevity.description(tool, client.profile))) not in self._listings:
-                self._listings[key] = _listing(tool, key[1])
-            listed.append(self._listings[key])
+            key = tool.name, self._toolbox.brevity.description(tool, client.profile)
+            listed.append(self._listings.get(key) or _listing(tool, key[1]))
+            if tool.name in self._toolbox.tools:  # A skill's tool differs from key to key.
+                self._listings[key] = listed[-1]
         return types.ListToolsResult(tools=listed)
 
     async def _call_tool(

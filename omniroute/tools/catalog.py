@@ -15,7 +15,9 @@ from omniroute.tools import (
     memory,
     notion,
     obsidian,
+    plugins,
     requests,
+    skills,
     spend,
     web,
 )
@@ -35,6 +37,8 @@ GROUPS = {
     "Web": web.TOOLS,
     "Notion": notion.TOOLS,
     "Obsidian": obsidian.TOOLS,
+    "Plugins": plugins.TOOLS,
+    "Skills": skills.TOOLS,
     "GitHub skills": github_skills.TOOLS,
     "Agent Skills catalog": guides.TOOLS,
     "Gamification": gamification.TOOLS,

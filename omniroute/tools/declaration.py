@@ -35,7 +35,8 @@ class Tool:
     effect: Effect
     run: Callable[..., Awaitable[Result]]
     needs: tuple[type, ...]
-    arguments: type[msgspec.Struct]
+    arguments: type[msgspec.Struct | dict[str, Any]]
+    """`dict` for a tool that checks them itself."""
     input_schema: Schema
     audit_facts: Callable[[Result], Mapping[str, object]] | None
     audit_level: AuditLevel
@@ -45,7 +46,9 @@ class Tool:
 
     def validate(self, arguments: object) -> dict[str, Any]:
         try:
-            given = jsonio.convert(as_declared(arguments, self.input_schema), self.arguments, strict=False)
+            if self.arguments is dict:
+                return jsonio.convert(arguments, dict[str, Any])
+            given: Any = jsonio.convert(as_declared(arguments, self.input_schema), self.arguments, strict=False)
         except Refusal as refusal:
             raise bad_arguments(self, refusal) from None
         return msgspec.structs.asdict(given)

@@ -84,7 +84,7 @@ class Profile:
             f"{variable} names {quoted(pattern)}, which is no tool."
             for variable, patterns in (("MCP_TOOL_ALLOW", self.allow), ("MCP_TOOL_DENY", self.deny))
             for pattern in patterns
-            if not any(_matches((pattern,), tool) for tool in tools)
+            if not pattern.startswith("skill_") and not any(_matches((pattern,), tool) for tool in tools)
         ]
 
 

@@ -49,13 +49,15 @@ def as_declared(value: Any, schema: Schema) -> Any:
     return value
 
 
-def type_text(schema: Schema) -> str:
+def type_text(schema: Schema | bool) -> str:
     """A schema in TypeScript's notation, which is shorter and which models read well."""
+    if not isinstance(schema, dict):  # A skill's schema may be `true`.
+        return "unknown"
     if "enum" in schema:
         return " | ".join(f"'{value}'" for value in schema["enum"])
     if "items" in schema:
         item = type_text(schema["items"])
-        return f"({item})[]" if "enum" in schema["items"] else f"{item}[]"
+        return f"({item})[]" if " | " in item else f"{item}[]"
     if fields := schema.get("properties"):
         required = schema.get("required", ())
         members = (f"{name}{'' if name in required else '?'}: {type_text(field)}" for name, field in fields.items())

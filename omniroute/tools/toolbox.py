@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import trio
@@ -16,10 +16,12 @@ from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, quoted
 from omniroute.base.faults import as_refusal
 from omniroute.compression import tree
+from omniroute.extensions.skills.executor import SkillExecutor
 from omniroute.tools.audit import ToolBegan, ToolCalled
 from omniroute.tools.brevity import Brevity
 from omniroute.tools.declaration import PREFIX, Result, SoftFailure, Tool, tool
 from omniroute.tools.profile import CORE, Profile
+from omniroute.tools.skills import SKILL_PREFIX, as_tool
 
 UNKNOWN_TOOL = "(unknown)"
 """Stands in the log for a name that no tool has, since that name is the caller's text."""
@@ -103,8 +105,17 @@ class Toolbox:
 
     def reachable_by(self, client: Client) -> list[Tool]:
         caller, profile = client.caller, client.profile
-        usable = [each for each in self.tools.values() if not (profile.hides(each) or caller.missing(each.scopes))]
+        known = (*self.tools.values(), *self._skills_of(caller))
+        usable = [each for each in known if not (profile.hides(each) or caller.missing(each.scopes))]
         return usable if profile.core else usable[: profile.max_tools]
+
+    def _skills_of(self, caller: Caller) -> list[Tool]:
+        return list(map(as_tool, cast(SkillExecutor, self._collaborators[SkillExecutor]).offered_to(caller)))
+
+    def _find(self, name: str, caller: Caller) -> Tool | None:
+        if name.startswith(SKILL_PREFIX):
+            return next((each for each in self._skills_of(caller) if each.name == name), None)
+        return self.tools.get(name)
 
     def listed_for(self, client: Client) -> list[Tool]:
         reachable = self.reachable_by(client)
@@ -115,14 +126,14 @@ class Toolbox:
 
     async def call(self, name: str, arguments: object, client: Client) -> Output:
         """Whatever happens, the call is in the log before its caller hears. Every error is a `Refusal`."""
-        entry = _Entry(self.tools.get(name), arguments, client.caller, trio.current_time())
+        entry = _Entry(self._find(name, client.caller), arguments, client.caller, trio.current_time())
         with self._drain.admit():
             try:
                 if name == omniroute_call_tool.name and client.profile.offers(omniroute_call_tool):
                     entry.tool = omniroute_call_tool
                     inner = await omniroute_call_tool.run(**omniroute_call_tool.validate(arguments))
                     name = self.full_name(inner["name"])
-                    entry.tool, entry.arguments = self.tools.get(name), inner["arguments"]
+                    entry.tool, entry.arguments = self._find(name, client.caller), inner["arguments"]
                 if entry.tool is None or self._is_hidden(entry.tool, client):
                     raise Refusal(404, "tool_not_found", f"Tool {quoted(name)} not found")
                 result = await self._run(entry.tool, entry, client)
@@ -147,7 +158,7 @@ class Toolbox:
 
     def _is_hidden(self, found: Tool, client: Client) -> bool:
         if client.profile.max_tools and not client.caller.missing(found.scopes):
-            return not any(each is found for each in self.reachable_by(client))
+            return not any(each.name == found.name for each in self.reachable_by(client))
         return client.profile.hides(found)
 
     async def _run(self, found: Tool, entry: _Entry, client: Client) -> Result:

@@ -34,7 +34,6 @@ RULES: dict[str, tuple[Demand, Demand]] = {
     "/api/models": ("read", "admin"),
     "/api/guardrails": ("read", "admin"),
     "/api/approvals": ("read", "admin"),
-    "/api/plugins": ("read", "admin"),
     "/api/skills": ("read", "admin"),
     "/api/agent-skills": ("read", "admin"),
     "/api/gamification": ("read", "admin"),

@@ -4,7 +4,6 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +13,7 @@ from msgspec import Meta, Struct
 
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal, invalid, too_large
+from omniroute.base.regexes import linear_regex
 from omniroute.compression.failures import failing
 from omniroute.compression.rtk import folds
 from omniroute.compression.rtk.commands import programs
@@ -37,17 +37,8 @@ _TOML_RULES = {
 }
 
 
-@lru_cache(maxsize=2048)
 def regex(pattern: str) -> Any:
-    """RE2 takes linear time, and so has no lookaround and no backreferences. Raises `ValueError`."""
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(f"(?m){pattern}", options)
-    except re2.error as error:
-        raise ValueError(f"is not an RE2 regex: {error.args[0].decode(errors='replace')}") from None
+    return linear_regex(f"(?m){pattern}")
 
 
 class _Part(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):

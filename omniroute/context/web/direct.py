@@ -80,14 +80,15 @@ class Direct:
         """Follows redirects, each of which is checked as the first address was. Gives the last address too."""
         deadline = trio.current_time() + DEADLINE_S
         for _ in range(MAX_REDIRECTS + 1):
-            reply = await self._send(place, Request(method, place.url, headers, body=body), deadline)
+            reply = await self.send(place, Request(method, place.url, headers, body=body), deadline)
             if reply.status not in _REDIRECTS or not (location := reply.headers.get("location")):
                 return place.url, reply
             place = await self.locate(_joined(place.url, quote(location, _URL_SIGNS + "#", encoding="latin-1")))
             headers, method, body = _ACCEPT, "GET", None
         raise Refusal(502, "too_many_redirects", f"The page redirects more than {MAX_REDIRECTS} times.")
 
-    async def _send(self, place: Place, request: Request, deadline: float) -> Reply:
+    async def send(self, place: Place, request: Request, deadline: float) -> Reply:
+        """A redirect is a reply like any other."""
         *earlier, last = place.addresses[:MOST_ADDRESSES_TRIED]
 
         async def send_to(address: str) -> Reply:

@@ -1,0 +1,1 @@
+"""Programs of the owner's choice that take part in gateway requests."""
