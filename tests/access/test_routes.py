@@ -16,6 +16,8 @@ GATEWAY_CLIENTS = {"owner", "all tools", "completions"}
 REMOTE_MCP_CLIENTS = MANAGERS | {"connect"}
 
 FEED_PATHS = ("pricing/sync", "radar/sync", "radar/import", "proxies/sync", "proxies/import")
+GAME_READS = "profile badges leaderboard federation/leaderboard anomalies ledger invites servers servers/x"
+GAME_CHANGES = "grant transfer invites redeem servers servers/x/sync"
 EXPECTED = {
     **{f"{method} {path}": GATEWAY_CLIENTS for path, method in v1.ROUTES.items()},
     **{
@@ -75,6 +77,15 @@ EXPECTED = {
     "POST /api/context/combos": WRITERS,
     **{f"GET /api/settings/{name}": READERS for name in ("sources", "x")},
     **{f"{method} /api/settings/x": MANAGERS for method in ("POST", "PATCH", "PUT", "DELETE")},
+    **{f"GET /api/agent-skills{rest}": READERS for rest in ("", "/x", "/x/raw")},
+    "GET /api/approvals": READERS,
+    "POST /api/approvals/x": {"owner"},
+    "DELETE /api/approvals/x": MANAGERS,
+    "POST /api/skills": MANAGERS,
+    "DELETE /api/skills/x": MANAGERS,
+    **{f"GET /api/gamification/{path}": READERS for path in GAME_READS.split()},
+    **{f"POST /api/gamification/{path}": MANAGERS for path in GAME_CHANGES.split()},
+    **{f"DELETE /api/gamification/{path}/x": MANAGERS for path in ("invites", "servers")},
     "GET /api/combos": READERS,
     "POST /api/combos": WRITERS,
     "GET /api/combos/x": READERS,
