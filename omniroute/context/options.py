@@ -45,6 +45,14 @@ class ObsidianOptions(ServiceOptions, frozen=True):
     certificate_sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")] | None = None
 
 
+class GitHubOptions(ServiceOptions, frozen=True):
+    base_url: _Text = "https://api.github.com"
+
+
+class DevinOptions(ServiceOptions, frozen=True):
+    org_id: Annotated[str, Meta(pattern=r"^[\w-]{1,100}$")] | None = None
+
+
 class PaidOptions(ServiceOptions, frozen=True):
     price_usd: _Usd | None = None
     """Of one call."""
@@ -83,6 +91,10 @@ KINDS = {
     "xquik-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://xquik.com/api/v1"}),
     "firecrawl": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://api.firecrawl.dev/v2"}),
     "jina-reader": Kind(PaidOptions, "[--token-env VARIABLE]", {"baseUrl": "https://r.jina.ai"}),
+    "github": Kind(GitHubOptions),
+    "jules": Kind(ServiceOptions, _TOKEN, {"baseUrl": "https://jules.googleapis.com/v1alpha"}),
+    "devin": Kind(DevinOptions, _TOKEN, {"baseUrl": "https://api.devin.ai"}),
+    "cursor-cloud": Kind(ServiceOptions, _TOKEN, {"baseUrl": "https://api.cursor.com"}),
 }
 
 
