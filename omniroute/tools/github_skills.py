@@ -29,7 +29,7 @@ async def omniroute_github_skills_search(
 @tool("read:skills")
 async def omniroute_github_skills_scan(*, repo_name: str, content: str) -> Result:
     """Scan a skill's text for risky code and secrets."""
-    findings = await trio.to_thread.run_sync(lambda: scan(content.encode()))
+    findings = await trio.to_thread.run_sync(lambda: scan(content.encode(errors="replace")))
     return {"repoName": repo_name, "clean": not findings, "findings": findings}
 
 

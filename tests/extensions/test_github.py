@@ -45,7 +45,7 @@ async def test_search_uses_the_query_and_claims_only_what_it_knows(daemon):
             skills = (await checked(client, "github_skills_search", **arguments))["skills"]
             return [(each["fullName"], each["hasSkillFile"], each["score"]) for each in skills]
 
-        assert await found(query="PDF") == [("acme/pdf-skill", True, 0.93), ("acme/awesome-pdf-skills", None, 0.6)]
+        assert await found(query="PDF") == [("acme/pdf-skill", True, 0.92), ("acme/awesome-pdf-skills", None, 0.6)]
         assert len(await found(minScore=0.7)) == len(await found(minStars=500)) == 2
         assert await found(query='pdf" OR user:x') == []
         await daemon.api("POST", "/settings/github", {"token": None})

@@ -64,8 +64,10 @@ class CloudAgents:
         vendor.check(order)
         body, now_ms = await vendor.prepare(order), self._clock()
         names_only = replace(order.options, environment=dict.fromkeys(order.options.environment, "[redacted]"))
-        fields = asdict(order) | {"options": names_only, "created_at": iso(now_ms), "updated_at": iso(now_ms)}
-        task = Task(**fields, id=new_id("task", now_ms), error=_UNCONFIRMED)
+        fields = asdict(replace(order, options=names_only))
+        task = Task(
+            **fields, id=new_id("task", now_ms), error=_UNCONFIRMED, created_at=iso(now_ms), updated_at=iso(now_ms)
+        )
         async with self._turn(task.id):
             with trio.CancelScope(shield=True):  # A caller who hangs up must not cost us the vendor's id.
                 await self._tasks.add(task, self._vault.keyed_hash(jsonio.encode(order)), caller.id)

@@ -22,7 +22,7 @@ _NAME = re.compile(rf"{_REPOSITORY}(?:/(?P<folder>.+))?", re.ASCII)
 _LINK = re.compile(
     rf"https://github\.com/{_REPOSITORY}(?:/(?:tree|blob)/(?P<ref>\w[^/]*)(?:/(?P<folder>.+))?)?", re.ASCII
 )
-_FRONT_MATTER = re.compile(r"---\s*\n(.*?)\n---", re.DOTALL)
+_FRONT_MATTER = re.compile(r"---[ \t\r]*\n(.*?)\n---", re.DOTALL)
 _DECLARED_NAME = re.compile(r"""^name:[ \t]*["']?([a-z0-9][a-z0-9-]{0,63})["']?[ \t\r]*$""", re.MULTILINE)
 
 
