@@ -142,7 +142,8 @@ class SqliteStore:
         return Snapshot(*found[0]) if found else None
 
     def side_values(self, prefix: str) -> dict[str, bytes]:
-        return dict(self._select("SELECT key, value FROM side_values WHERE instr(key, ?) = 1", (prefix,)))
+        sql = "SELECT key, value FROM side_values WHERE key BETWEEN :prefix AND :prefix || char(1114111)"
+        return dict(self._select(sql, {"prefix": prefix}))
 
     def query(self, sql: str, parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
         with self._reader() as reader:

@@ -7,6 +7,7 @@ from omniroute.tools.schema import type_text
 
 DOCS = Path(__file__).parents[2] / "docs"
 EFFECTS = {
+    "any": "May do anything",
     "reads": "Changes nothing",
     "adds": "Adds only",
     "changes": "May overwrite or delete",

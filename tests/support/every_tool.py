@@ -25,7 +25,8 @@ async def set_the_stage(daemon, root):
     await daemon.pair()
     await daemon.enable_mcp()
     await set_up(daemon, "notion", Notion())
-    await set_up(daemon, "obsidian", Obsidian("4.1.0"))
+    await set_up(daemon, "obsidian", notes := Obsidian("3.6.0"))
+    notes.notes["a.md"] = "Words"
     await set_up(daemon, "github", GitHub())
     for name in ("exa-search", "x-search"):
         await set_up(daemon, name, web_service(name))

@@ -14,6 +14,8 @@ CONTRACT = {
     tool["name"]: tool for tool in json.loads((Path(__file__).parents[1] / "data/tool_contract.json").read_text())
 }
 """The names, scopes, inputs and result shapes that clients of the TypeScript OmniRoute rely on."""
+# Its install only ever plans. Ours writes the files, and says so.
+CONTRACT["omniroute_github_skills_install"]["output"]["results"][0]["action"] += "|installed"
 
 
 @asynccontextmanager
