@@ -37,6 +37,9 @@ from omniroute.extensions.hub import Extensions
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.counting import TokenCounter
+from omniroute.gateway.guardrails import settings as guardrails_subject
+from omniroute.gateway.guardrails.rails import Guardrails
+from omniroute.gateway.guardrails.settings import GuardrailSettings
 from omniroute.gateway.journey import Services
 from omniroute.gateway.likeness import Likeness
 from omniroute.gateway.offers import Offers
@@ -59,7 +62,7 @@ from omniroute.providers.listing import ModelLists
 from omniroute.providers.proxy_pool import ProxyPool
 from omniroute.providers.radar import Radar
 from omniroute.providers.registry import Providers
-from omniroute.routing import book
+from omniroute.routing import book, violations
 from omniroute.routing import health as health_subject
 from omniroute.routing import router as router_subject
 from omniroute.routing.advice import Advisor
@@ -89,6 +92,7 @@ from omniroute.web.api import combos as combos_api
 from omniroute.web.api import compression as compression_api
 from omniroute.web.api import extensions as extensions_api
 from omniroute.web.api import feeds as feeds_api
+from omniroute.web.api import guardrails as guardrails_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
 from omniroute.web.api import providers as providers_api
@@ -118,11 +122,19 @@ _SUBJECTS = (
     compression_subject,
     savings_subject,
     sources_subject,
+    guardrails_subject,
+    violations,
     extensions_subject,
     audit,
 )
 CODEC = Codec(cls for subject in _SUBJECTS for cls in subject.EVENTS)
-PROJECTIONS = (*tables.PROJECTIONS, *savings_subject.PROJECTIONS, *audit.PROJECTIONS, *extensions_subject.PROJECTIONS)
+PROJECTIONS = (
+    *tables.PROJECTIONS,
+    *savings_subject.PROJECTIONS,
+    *violations.PROJECTIONS,
+    *audit.PROJECTIONS,
+    *extensions_subject.PROJECTIONS,
+)
 LAST_WORDS_S = 0.1
 """Between the end of the last call and the closing of sockets, for its reply to go out."""
 
@@ -184,7 +196,8 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         services = Services(clock, providers, health, gauges, targets, Throttle(), budgets, ledger, http, drain)
         samples, savings = Samples(folder.rtk / "raw-output", vault), Savings(log, clock)
         shrinker = Shrinker(Compressor(compression, ccr, samples, clock), router)
-        gateway = Gateway(services, router, limiter, cache, shrinker, hub.recall, extensions.hooks, vault)
+        guardrails = Guardrails(GuardrailSettings(log, router), log, router)
+        gateway = Gateway(services, router, limiter, cache, shrinker, hub.recall, guardrails, extensions.hooks, vault)
 
         explainer, vitals = Explainer(log, router), Vitals(log, providers, health, drain, clock)
         reports, offers = Reports(usage, budgets, ledger, keys, settings, clock), Offers(router, clock)
@@ -218,19 +231,25 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 ),
                 feeds_api.routes(*lists),
                 compression_api.routes(compression, savings),
+                guardrails_api.routes(guardrails.settings, log),
                 sources_api.routes(hub),
                 extensions_api.routes(extensions),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]
         )
-        counter = TokenCounter(router, providers, targets, http)
+        counter = TokenCounter(router, providers, targets, http, guardrails)
         v1 = V1(guard, gateway, offers, counter, settings, drain, presence)
         listener = Listener(options.bound, Front(guard, v1, cast(App, quart), vitals, introducer, presence))
 
         # Started from left to right, and stopped from right to left.
         async with supervised(
-            [Child("log", log.run), *(actor.child for actor in actors), *hub.children, *extensions.children]
+            [
+                Child("log", log.run),
+                *(actor.child for actor in (*actors, guardrails.settings)),
+                *hub.children,
+                *extensions.children,
+            ]
         ):
             await providers.adopt_environment(options.environ)
             await board.follow_settings()

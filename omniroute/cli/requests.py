@@ -10,6 +10,7 @@ import click
 from omniroute.cli.client import Daemon, DaemonError, find_or_start
 from omniroute.cli.combos import show_combos
 from omniroute.cli.endpoint import Locator
+from omniroute.cli.guardrails import counted
 from omniroute.cli.output import ask_daemon, json_option, print_json, printable, report, segment, table, usd
 
 
@@ -83,6 +84,15 @@ def show_health(found: dict[str, Any]) -> None:
 
 
 def _show_explanation(found: dict[str, Any]) -> None:
+    if found["status"] == "refused":
+        click.echo(f"{found['requestId']} at {found['at']}\n{found['summary']}. No provider was called.")
+    else:
+        _show_route(found)
+    for each in found["guardrails"]:
+        click.echo(f"Guardrail {each['guardrail']} {each['action']}: {counted(each['counts'])}")
+
+
+def _show_route(found: dict[str, Any]) -> None:
     decision = found["decision"]
     combo = f"the combo {decision['comboUsed']} ({decision['strategy']})" if decision["comboUsed"] else None
     click.echo(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
+from omniroute.gateway.guardrails.rails import Guardrails
 from omniroute.gateway.targets import Targets
 from omniroute.providers.http import Disconnected, HttpClient
 from omniroute.providers.registry import Providers, require_provider
@@ -36,6 +37,7 @@ class TokenCounter:
     _providers: Providers
     _targets: Targets
     _http: HttpClient
+    _guardrails: Guardrails
 
     async def count(self, request: Inbound, caller: Caller) -> dict[str, int]:
         route, plan, _ = self._router.preview(await self._router.world(), Facts(request.model, caller.reach))
@@ -43,6 +45,7 @@ class TokenCounter:
             provider = require_provider(plan.roster, candidate.provider)
             if provider.kind != "anthropic":
                 break
+            request = await self._guardrails.masked(request, caller.id)
             with trio.move_on_after(DEADLINE_S), suppress(Unreachable, Disconnected, Refusal, Unfit):
                 sent = prepare(
                     request, self._targets.describe(request, caller.id, plan.roster, provider, candidate.model)

@@ -1,7 +1,7 @@
 """One request's attempts: each is queued, reserved for, logged, sent and settled."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -28,7 +28,7 @@ from omniroute.spend.budgets import Budgets
 from omniroute.spend.ledger import Hold, Ledger
 from omniroute.wire.inbound import Inbound
 from omniroute.wire.reply import Usage
-from omniroute.wire.target import Target
+from omniroute.wire.target import Target, Unfit
 
 MAX_CALLS = 30
 MAX_REMEDIES = 3
@@ -60,6 +60,8 @@ class Journey:
         self.records_replies = False
         self.with_answer: Callable[[AttemptEnded], list[object]] = lambda answer: []
         """Events to commit with the final answer."""
+        self.without_images: Callable[[Inbound], Awaitable[Inbound]] | None = None
+        """Gives the request for a target that takes none, or raises `Unfit`."""
         self.calls_to_come = 1
         """That an ensemble plans, and among which a budget is shared."""
         self.panel: trio.CancelScope | None = None
@@ -80,13 +82,14 @@ class Journey:
         self._plan = plan
         self._unwritten: list[object] = [decided]
         self._calls = 0
+        self._most_calls = MAX_CALLS
         self._started_at = trio.current_time()
         self._deadline = self._started_at + min(call.deadline_s, (self.config.timeout_ms or float("inf")) / 1000)
 
     @property
     def can_go_on(self) -> bool:
         spoken = bool(self.tried) and self.tried[-1][0].output_sent
-        return not spoken and self._calls < MAX_CALLS and trio.current_time() < self._deadline
+        return not spoken and self._calls < self._most_calls and trio.current_time() < self._deadline
 
     async def first_answer(
         self, request: Inbound, candidates: Sequence[Candidate], send: Send = never_streamed, *, final: bool = True
@@ -98,11 +101,18 @@ class Journey:
             while waiting and self.can_go_on:
                 if (candidate := waiting.popleft()).target in ruled_out:
                     continue
-                attempt = await self._attempt(request, candidate, None, send, final=final, fell_back=fell_back)
+                try:
+                    fitted = await self._fitted(request, candidate) if self.without_images else request
+                except Unfit as unfit:
+                    await self._pass_over(request, candidate, unfit, fell_back=fell_back)
+                    fell_back = True
+                    ruled_out.add(candidate.target)
+                    continue
+                attempt = await self._attempt(fitted, candidate, None, send, final=final, fell_back=fell_back)
                 for _ in range(MAX_REMEDIES):
                     if not (self.can_go_on and (remedied := attempt.remedied())):
                         break
-                    attempt = await self._attempt(request, candidate, remedied, send, final=final, fell_back=fell_back)
+                    attempt = await self._attempt(fitted, candidate, remedied, send, final=final, fell_back=fell_back)
                 if attempt.outcome == "answered":
                     return attempt
                 fell_back = True
@@ -117,6 +127,11 @@ class Journey:
             await trio.sleep_until(min(self._deadline, trio.current_time() + self.config.retry_delay_ms / 1000))
             waiting.extend(worth_retrying)
         return None
+
+    async def aside(self, request: Inbound, candidates: Sequence[Candidate]) -> Attempt | None:
+        """A call on the request's behalf, which is paid for like its own but uses up none of its tries."""
+        self._most_calls += 1
+        return await self.first_answer(request, candidates, final=False)
 
     async def reuse(self, kept: Kept) -> Attempt:
         attempt = Attempt(self.call.request, kept.candidate, kept.provider, kept.target)
@@ -134,6 +149,22 @@ class Journey:
             await self._commit(
                 RequestFailed(self.call.request_id, self.call.caller.id, self.route.combo, took_ms, code)
             )
+
+    async def _fitted(self, request: Inbound, candidate: Candidate) -> Inbound:
+        roster = self._plan.roster
+        provider = require_provider(roster, candidate.provider)
+        sees = self._services.gauges.catalog.ability("vision", roster, provider, candidate.model)
+        if sees is False and request.has_images and self.without_images:
+            return await self.without_images(request)
+        return request
+
+    async def _pass_over(self, request: Inbound, candidate: Candidate, unfit: Unfit, *, fell_back: bool) -> None:
+        services, roster = self._services, self._plan.roster
+        provider = require_provider(roster, candidate.provider)
+        target = services.targets.describe(request, self.call.caller.id, roster, provider, candidate.model)
+        attempt = Attempt(request, candidate, provider, target)
+        attempt.outcome, attempt.dropped = "unfit", [unfit.what]
+        await self._settle(attempt, None, trio.current_time(), services.clock(), final=False, fell_back=fell_back)
 
     async def _attempt(
         self, request: Inbound, candidate: Candidate, target: Target | None, send: Send, *, final: bool, fell_back: bool

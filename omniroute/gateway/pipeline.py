@@ -13,6 +13,7 @@ from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.call import Answer, Call, Send, never_streamed
 from omniroute.gateway.ensembles import fuse, refine
 from omniroute.gateway.failure import no_answer
+from omniroute.gateway.guardrails.rails import Guardrails, Watch
 from omniroute.gateway.hooks import Hooks
 from omniroute.gateway.journey import Journey, Services
 from omniroute.gateway.shrinking import Shrinker, account
@@ -31,6 +32,7 @@ class Gateway:
     _cache: ResponseCache
     _shrinker: Shrinker
     _recall: Recall
+    _guardrails: Guardrails
     _hooks: Hooks
     _vault: Vault
 
@@ -40,27 +42,39 @@ class Gateway:
     async def complete(self, call: Call, send: Send = never_streamed) -> Answer:
         """Every attempt is in the log before this returns, raises a `Refusal` or is cancelled."""
         if self._hooks.is_on:
-            return await self._hooks.around(call, partial(self._in_turn, send=send))
-        return await self._in_turn(call, send)
+            return await self._hooks.around(call, partial(self._guarded, send=send))
+        return await self._guarded(call, send)
 
-    async def _in_turn(self, call: Call, send: Send) -> Answer:
+    async def _guarded(self, call: Call, send: Send) -> Answer:
+        if watch := self._guardrails.watch(call):
+            return await watch.reply(partial(self._in_turn, call, watch), send)
+        return await self._in_turn(call, None, send)
+
+    async def _in_turn(self, call: Call, watch: Watch | None, send: Send) -> Answer:
         if not call.wishes.idempotency_key:
-            return await self._complete(call, send, None)
+            return await self._complete(call, watch, send, None)
         async with self._cache.turn(repeat_id := self._cache.repeat_id(call)):
-            return await self._complete(call, send, repeat_id)
+            return await self._complete(call, watch, send, repeat_id)
 
-    async def _complete(self, call: Call, send: Send, repeat_id: tuple[str, str] | None) -> Answer:
+    async def _complete(self, call: Call, watch: Watch | None, send: Send, repeat_id: tuple[str, str] | None) -> Answer:
         await self._limiter.prepare(call.caller)
         facts, as_sent = self._facts(call), call.request
         call, compression = await self._shrinker.shrink(call)
         if self._recall.is_on and not call.wishes.no_memory:
             call = await self._with_memories(call)
+        bridge = None
+        if watch:  # Last, so that it reads what is sent, memories included.
+            call = await watch.admit(call)
+            if bridge := await watch.bridge():  # No target needs to be passed over for the images.
+                facts = facts._replace(traits=facts.traits._replace(has_images=False))
         if call.request is not as_sent:
             facts = facts._replace(prompt_tokens=call.request.fewest_prompt_tokens())
         decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
         if decided.route.available:
             self._limiter.admit(call.caller)
         journey, code = Journey(self._services, call, decided, plan), None
+        if bridge:
+            journey.without_images = partial(bridge.without_images, journey)
         if compression:
             journey.with_answer = partial(account, compression)
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from eventlog import EventLog
+from eventlog import EventLog, Record
 from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal, not_found, quoted
@@ -16,7 +16,8 @@ from omniroute.routing.options import ENSEMBLES
 from omniroute.routing.plan import JUDGE, Candidate
 from omniroute.routing.router import Positions, RouteDecided, Router
 from omniroute.routing.scoring import IF_UNKNOWN
-from omniroute.routing.wording import attempt_cause, skip_reason, summary, why_first
+from omniroute.routing.violations import Violated
+from omniroute.routing.wording import attempt_cause, refusal_reason, skip_reason, summary, why_first
 from omniroute.spend.attempts import UNCALLED, AttemptEnded, RequestFailed, ReservationLost
 
 
@@ -28,20 +29,28 @@ class Explainer:
 
     async def latest_request_id(self, caller: Caller) -> str:
         for limit in (8, 1000):
-            for record in await self._log.read(stream="requests", newest_first=True, limit=limit):
-                if isinstance(decided := record.event, RouteDecided) and _may_see(caller, decided):
-                    return decided.request_id
+            events = [each.event for each in await self._log.read(stream="requests", newest_first=True, limit=limit)]
+            routed = {each.request_id for each in events if isinstance(each, RouteDecided | AttemptEnded)}
+            for each in events:
+                refused = isinstance(each, RequestFailed) and each.request_id not in routed
+                if (refused or isinstance(each, RouteDecided)) and _may_see(caller, each):
+                    return str(each.request_id)
         raise not_found('No request of yours is among the latest. Try `omniroute ask "Hello" -m MODEL`.')
 
     async def explain(self, request_id: str, caller: Caller) -> dict[str, Any]:
         records = await self._log.read(stream="requests", topic=request_id, limit=10_000)
-        decided, events = records[0].event if records else None, [record.event for record in records]
-        if not isinstance(decided, RouteDecided) or not _may_see(caller, decided):
+        events = [record.event for record in records]
+        attempts = [each for each in events if isinstance(each, AttemptEnded)]
+        first = next((each for each in records if isinstance(each.event, RouteDecided | RequestFailed)), None)
+        is_errand = first and isinstance(first.event, RequestFailed) and attempts  # A web search, say.
+        if first is None or is_errand or not _may_see(caller, first.event):
             raise not_found(f"No routed request has the id {quoted(request_id)}.")
+        guardrails = [each.describe() for each in events if isinstance(each, Violated)]
+        if not isinstance(decided := first.event, RouteDecided):
+            return {**_describe_refusal(first), "guardrails": guardrails}
         route, again = decided.route, await self._decide_again(decided)
         matches = again is not None and again.route == route
         scores = _scores(again.contest if again and matches else None)
-        attempts = [each for each in events if isinstance(each, AttemptEnded)]
         answer = next((attempt for attempt in attempts if attempt.final), None)
         failed = next((each for each in events if isinstance(each, RequestFailed)), None)
         unfinished = "running" if records[0].position > self._started_at_position else "interrupted"
@@ -83,6 +92,7 @@ class Explainer:
                 ),
                 None,
             ),
+            "guardrails": guardrails,
             "replay": {
                 "matches": matches,
                 "recordedPolicyVersion": decided.policy_version,
@@ -110,8 +120,35 @@ class Explainer:
             return None
 
 
-def _may_see(caller: Caller, decided: RouteDecided) -> bool:
-    return caller.sees_everyone or decided.caller_id == caller.id
+def _may_see(caller: Caller, event: RouteDecided | RequestFailed) -> bool:
+    return caller.sees_everyone or event.caller_id == caller.id
+
+
+def _describe_refusal(record: Record[RequestFailed]) -> dict[str, Any]:
+    """In the shape of any explanation, for a request that never came to a decision."""
+    failed = record.event
+    return {
+        "requestId": failed.request_id,
+        "at": iso(record.at_ms - failed.duration_ms),
+        "requestedModel": None,
+        "status": "refused",
+        "code": failed.code,
+        "summary": refusal_reason(failed.code),
+        "decision": {
+            "comboUsed": failed.combo,
+            **dict.fromkeys(("strategy", "providerSelected", "modelUsed", "score")),
+            "factors": [],
+            "fallbacksTriggered": [],
+            "costActual": 0,
+            "costEstimated": False,
+            "costUnconfirmed": 0,
+            "latencyActual": failed.duration_ms,
+        },
+        "candidates": [],
+        "attempts": [],
+        "compression": None,
+        "replay": None,
+    }
 
 
 def fallbacks(attempts: Sequence[AttemptEnded]) -> list[AttemptEnded]:
@@ -159,7 +196,9 @@ def _describe_candidate(
     elif own[-1].outcome in UNCALLED and not own[-1].final:
         verdict, reason = "skipped", f"it {attempt_cause(own[-1])}"
     else:
-        leads = own[0] is attempts[0] or route.strategy in ENSEMBLES
+        seats = {each[:3] for each in route.candidates}  # The vision bridge's calls come first, and are no part of it.
+        first = next(each for each in attempts if (each.provider, each.model, each.key) in seats)
+        leads = own[0] is first or route.strategy in ENSEMBLES
         turn = (
             "the judge" if candidate.voice == JUDGE else why_first(route) if leads else "next in order after a failure"
         )

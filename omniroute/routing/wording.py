@@ -66,6 +66,17 @@ _STRATEGIES = {
 }
 
 
+_REFUSALS = {
+    "SECURITY_001": "a guardrail took it for a prompt injection",
+    "guardrail_failed": "a guardrail failed",
+    "plugin_blocked": "a plugin blocked it",
+}
+
+
+def refusal_reason(code: str) -> str:
+    return f"Refused before routing: {_REFUSALS[code]}" if code in _REFUSALS else f"Refused before routing ({code})"
+
+
 def skip_reason(candidate: Candidate) -> str:
     assert candidate.skipped is not None
     return _SKIPS[candidate.skipped] + (f" until {iso(candidate.until_ms)}" if candidate.until_ms else "")

@@ -1,11 +1,13 @@
-"""The record of every tool call. It holds sizes, error classes and keyed hashes, never content."""
+"""The record of every tool call and guardrail violation: sizes, classes and keyed hashes, never content."""
 
+import json
 from typing import Any
 
 from attrs import frozen
 
 from eventlog import Cells, EventLog, Projection, Record, event
 from omniroute.base.clock import DAY_MS, HOUR_MS, Clock, moment
+from omniroute.routing.violations import Violated
 
 
 @event("tools", "called")
@@ -39,14 +41,22 @@ def _sql_time(at_ms: int) -> str:
     return moment(at_ms).isoformat(" ", "seconds")[:19]
 
 
-def _audit_row(record: Record[ToolCalled]) -> tuple[int | str | None, ...]:
-    call = record.event
+def _as_call(event: ToolCalled | Violated) -> ToolCalled:
+    if isinstance(event, ToolCalled):
+        return event
+    summary = json.dumps({"requestId": event.request_id, "action": event.action, "counts": event.counts})
+    code = "SECURITY_001" if event.action == "blocked" else None
+    return ToolCalled(f"guardrail:{event.guardrail}", event.caller_id, None, summary, 0, code)
+
+
+def _audit_row(record: Record[Any]) -> tuple[int | str | None, ...]:
+    call = _as_call(record.event)
     outcome = (call.error_code is None, call.error_code, _sql_time(record.at_ms))
     return record.position, call.tool, call.input_hash, call.output_summary, call.duration_ms, call.caller_id, *outcome
 
 
-def _hourly_row(record: Record[ToolCalled]) -> tuple[int | str, ...]:
-    call = record.event
+def _hourly_row(record: Record[Any]) -> tuple[int | str, ...]:
+    call = _as_call(record.event)
     return (
         record.at_ms - record.at_ms % HOUR_MS,
         call.tool,
@@ -87,18 +97,18 @@ PROJECTIONS = (
     ),
     Projection(
         "mcp_tool_audit",
-        1,
+        2,
         _COLUMNS,
         key=["id"],
-        rows={ToolCalled: _audit_row},
+        rows={ToolCalled: _audit_row, Violated: _audit_row},
         indexes=[["tool_name"], ["api_key_id"], ["created_at"]],
     ),
     Projection(
         "tool_calls_by_hour",
-        1,
+        2,
         {**_HOURLY_KEY, "calls": int, "duration_ms": int},
         key=list(_HOURLY_KEY),
-        rows={ToolCalled: _hourly_row},
+        rows={ToolCalled: _hourly_row, Violated: _hourly_row},
         sums=["calls", "duration_ms"],
     ),
 )
@@ -142,7 +152,7 @@ class AuditBook:
                    SELECT tool_name, calls, success, duration_ms FROM tool_calls_by_hour WHERE start_ms >= :whole_ms
                    UNION ALL SELECT tool_name, 1, success, duration_ms FROM mcp_tool_audit
                    WHERE created_at >= :since AND created_at < :whole
-               ) AS spans GROUP BY tool_name ORDER BY 2 DESC, tool_name""",
+               ) AS spans WHERE tool_name NOT LIKE 'guardrail:%' GROUP BY tool_name ORDER BY 2 DESC, tool_name""",
             {"whole_ms": whole_from_ms, "since": _sql_time(since_ms), "whole": _sql_time(whole_from_ms)},
         )
         calls, ok, duration_ms = (sum(row[name] for row in rows) for name in ("calls", "ok", "duration_ms"))

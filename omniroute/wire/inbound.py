@@ -20,7 +20,7 @@ MOST_CHARS_PER_TOKEN = 5
 _NONE = Raw(b"")
 PREFIX_BYTES = 2048
 _CALLS = ("function_call", "custom_tool_call")
-_IMAGES = ("image", "image_url", "input_image")
+IMAGES = ("image", "image_url", "input_image")
 
 
 class _Source(Struct, gc=False):
@@ -82,7 +82,7 @@ class _Survey:
                 attached += len(node.source.data)
             self.opaque_bytes += attached + len(node.signature) + len(node.data) + len(node.encrypted_content)
             self.attachments += bool(attached)
-            self.has_images |= node.type in _IMAGES
+            self.has_images |= node.type in IMAGES
             self.has_tools |= node.type == "additional_tools"
             if depth < 2 and _is_list(inner := node.content or node.output):
                 path = f"{at}[{index}].{'content' if node.content else 'output'}"
