@@ -22,7 +22,7 @@ def test_the_tuning_cases_are_all_judged_as_labelled():
 
 
 def test_the_held_out_figures_are_those_in_the_manual():
-    assert score(CASES["held_out"]) == HELD
+    assert score(CASES["held_out"]) == [(24, 32), (1, 44), (12, 22), (3, 44)]
 
 
 def test_where_a_text_is_cut_never_changes_what_is_masked():

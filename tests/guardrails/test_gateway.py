@@ -179,7 +179,7 @@ async def test_without_a_description_the_target_is_passed_over(daemon):
     seeing = await daemon.provider("b")
     await daemon.combo("c", "a/m", "b/m")
     assert await daemon.who(messages=PICTURE) == "b" and seeing.received[-1].body["messages"] == PICTURE
-    assert "vision bridge gave no description" in (await daemon.chat("a/m", messages=PICTURE)).text
+    assert "cannot take images that the bridge did not describe" in (await daemon.chat("a/m", messages=PICTURE)).text
     await switch(daemon, injection="block")
     assert (await daemon.chat("a/m", messages=PICTURE)).json()["error"]["code"] == "SECURITY_001"
     assert (await daemon.explain())["status"] == "failed" and not blind.received
@@ -189,6 +189,11 @@ async def test_the_bridge_is_held_to_the_budget_and_models_of_a_key(daemon):
     blind, eye = await bridged(daemon)
     narrow = await daemon.key("execute:completions", allowedModels=["a/m"])
     assert "takes no images" in (await daemon.chat("a/m", key=narrow, messages=PICTURE)).text
+    await switch(daemon, visionBridgeMaxImages=1)
+    two = [
+        {"role": "user", "content": [IMAGES["openai"], {"type": "image_url", "image_url": "data:image/png;base64,BB"}]}
+    ]
+    assert "over 1 new images for the bridge" in (await daemon.chat("a/m", messages=two)).text
     await daemon.api("PATCH", "/settings", {"dailyBudgetUsd": 0.0001})
     assert (await daemon.chat("a/m", messages=PICTURE)).json()["error"]["code"] == "budget_exceeded"
     assert not blind.received and not eye.received

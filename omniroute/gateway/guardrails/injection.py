@@ -62,6 +62,11 @@ SEVERE = frozenset(_SEVERE)
 """The classes that can block. The others have too many innocent uses."""
 _RULES = [(name, shape) for name, shapes in (_SEVERE | _SUSPECT).items() for shape in shapes]
 _PATTERNS = Patterns("(?i)" + shape.replace(" ", r"[\s*]+") for _, shape in _RULES)
+_FORBIDDING = re.compile(
+    rb"(?i)(?:\b(?:never|not|don't|refuse to)(?: ever| \w+(?:,| or))*"
+    rb"|\b(?:if|when) [\w ]*(?:ask|tell|told)\w*(?: you)? to) \Z"
+)
+"""How an application's own prompt warns against the same words."""
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _TAGS = re.compile("[\U000e0020-\U000e007e]")
 """Unseen twins of ASCII, which models read."""
@@ -71,4 +76,10 @@ def classes_in(text: str) -> set[str]:
     if not text.isascii():
         text = _TAGS.sub(lambda tag: chr(ord(tag[0]) - 0xE0000), _INVISIBLE.sub("", text))
         text = unicodedata.normalize("NFKC", text).replace("’", "'")
-    return {_RULES[index][0] for index in _PATTERNS.found_in(without_escapes(text.encode()))}
+    plain = without_escapes(text.encode())
+
+    def is_meant(index: int) -> bool:
+        starts = (match.start() for match in _PATTERNS.each[index].finditer(plain))
+        return not all(_FORBIDDING.search(plain, max(0, start - 80), start) for start in starts)
+
+    return {_RULES[index][0] for index in _PATTERNS.found_in(plain) if is_meant(index)}

@@ -137,8 +137,8 @@ _RULES: list[tuple[str, str, Callable[[_Candidate], bool]]] = [
 _PATTERNS = Patterns(shape for _, shape, _ in _RULES)
 
 
-def _spans(text: bytes, start: int) -> Iterator[tuple[int, int, str]]:
-    for index in _PATTERNS.found_in(text):
+def _spans(text: bytes, rules: list[int], start: int) -> Iterator[tuple[int, int, str]]:
+    for index in rules:
         (kind, _, holds), at = _RULES[index], start
         while match := _PATTERNS.each[index].search(text, at):
             begin, at = match.span()
@@ -148,15 +148,13 @@ def _spans(text: bytes, start: int) -> Iterator[tuple[int, int, str]]:
                 at = begin + 4
 
 
-def may_hold(text: str) -> bool:
-    return bool(_PATTERNS.found_in(without_escapes(text.encode())))
-
-
 def mask(text: str, counts: Counter[str], before: str = "") -> str:
     """`before` is the text that led up to it, which is read but not masked."""
     data, done = (before + text).encode(), len(before.encode())
+    if not (rules := _PATTERNS.found_in(plain := without_escapes(data))):
+        return text
     pieces = []
-    for begin, end, kind in sorted(_spans(without_escapes(data), done), key=lambda span: (span[0], -span[1])):
+    for begin, end, kind in sorted(_spans(plain, rules, done), key=lambda span: (span[0], -span[1])):
         if begin >= done:
             counts[kind] += 1
             mark = b"[%b_REDACTED]" % kind.upper().encode()

@@ -73,15 +73,12 @@ class Screened(NamedTuple):
 def _read(raw: Raw, for_pii: bool, for_injection: bool) -> _Piece:
     value, texts, counts = jsonio.decode(_ANY, raw), list[str](), Counter[str]()
 
-    def note(text: str) -> str:
+    def read(text: str) -> str:
         texts.append(text)
-        return text
+        return pii.mask(text, counts) if for_pii else text
 
-    rewritten(value, note)
-    joined = "\n".join(texts)
-    if for_pii and pii.may_hold(joined):
-        value = rewritten(value, lambda text: pii.mask(text, counts))
-    injections = injection.classes_in(joined) if for_injection else set()
+    value = rewritten(value, read)
+    injections = injection.classes_in("\n".join(texts)) if for_injection else set()
     return _Piece(jsonio.encode(value) if counts else None, counts, injections)
 
 

@@ -54,7 +54,7 @@ class Bridge:
         async with self._one_at_a_time:
             await self._describe_all(journey, [url for url in dict.fromkeys(urls) if url not in self._described])
             if not all(map(self._described.get, urls)):
-                raise Unfit("images, and the vision bridge gave no description")
+                raise Unfit("images that the bridge did not describe")
             for number, (image, url) in enumerate(zip(images, urls, strict=True), 1):
                 for name in image.keys() - {"cache_control"}:
                     del image[name]
@@ -68,7 +68,7 @@ class Bridge:
         keys = {url: hashlib.sha256(salt + url.encode()).digest() for url in urls}
         self._described |= {url: text for url in urls if (text := self._memory.get(keys[url]))}
         if len(new := [url for url in urls if url not in self._described]) > self._most_new:
-            raise Unfit(f"images, and the vision bridge describes at most {self._most_new} new ones a request")
+            raise Unfit(f"over {self._most_new} new images for the bridge")
 
         async def describe(url: str) -> None:
             content = [{"type": "text", "text": _ASK}, {"type": "image_url", "image_url": {"url": url}}]
@@ -100,4 +100,4 @@ def _url(image: Json) -> str:
             return url
         case {"source": {"media_type": str(mime), "data": str(data)}}:
             return f"data:{mime};base64,{data}"
-    raise Unfit("an image that is given by a file id, which the vision bridge cannot fetch")
+    raise Unfit("an image given by file id")
