@@ -1,8 +1,11 @@
 """Reads every text of a request in any format, once: a conversation sends the same turns again and again."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -18,9 +21,12 @@ from omniroute.wire.prompt import read_arguments
 
 T = TypeVar("T")
 MEMORY_BYTES = 32 << 20
-INLINE_BYTES = 32 << 10
-"""More new text than this is read in a thread."""
-_FIELDS = ("system", "instructions", "tools", "functions", "prompt", "prediction", "user", "safety_identifier")
+INLINE_BYTES = 12 << 10
+"""A larger turn is read in a thread."""
+SLICE_S = 0.003
+_FIELDS = (
+    "system", "instructions", "tools", "functions", "prompt", "prediction", "user", "metadata", "safety_identifier"
+)  # fmt: skip
 _NOT_TEXT = frozenset({
     "type", "role", "name", "id", "call_id", "tool_call_id", "tool_use_id", "file_id", "signature", "reasoning_details",
     "extra_content", "encrypted_content", "encrypted_index", "data", "file_data", "image_url", "file_url", "url",
@@ -47,16 +53,18 @@ def rewritten(value: Any, change: Callable[[str], str], free: bool = False) -> A
         return value
     new = dict(value)
     for name, each in value.items():
+        if name in _NOT_TEXT and (name != "data" or value.get("type") != "text"):
+            continue
         if name == "arguments" and isinstance(each, str) and (arguments := read_arguments(each)):
             if (changed := rewritten(arguments, change, True)) != arguments:
                 new[name] = jsonio.encode(changed).decode()
-        elif name not in _NOT_TEXT or (name == "data" and value.get("type") == "text"):
+        else:
             new[name] = rewritten(each, change, name in _FREE_FORM)
     return new
 
 
 class _Piece(NamedTuple):
-    """What was found in one turn or field."""
+    """What was found in one turn, tool or field."""
 
     masked: bytes | None
     pii: dict[str, int]
@@ -67,7 +75,7 @@ class Screened(NamedTuple):
     masked: Inbound
     pii: Counter[str]
     injections: Counter[str]
-    """In how many turns and fields each class was found."""
+    """In how many turns, tools and fields each class was found."""
 
 
 def _read(raw: Raw, for_pii: bool, for_injection: bool) -> _Piece:
@@ -87,10 +95,11 @@ class Screen:
         self._known = SizedLru[tuple[object, ...], _Piece](MEMORY_BYTES)
 
     async def read(self, request: Inbound, caller_id: str, *, for_pii: bool, for_injection: bool) -> Screened:
-        main, fields = turns_field(request.format), dict(request.fields)
-        in_turns = request.format != "embeddings" and head(fields[main]) == b"["
-        names = [name for name in (*_FIELDS, "metadata", *[main] * (not in_turns)) if name in fields]
-        raws = [*(fields[name] for name in names), *(_TURNS.decode(fields[main]) if in_turns else ())]
+        fields = dict(request.fields)
+        names = [name for name in (*_FIELDS, turns_field(request.format)) if name in fields]
+        lists = {name for name in names if head(fields[name]) == b"[" and request.format != "embeddings"}
+        parts = {name: _TURNS.decode(fields[name]) if name in lists else [fields[name]] for name in names}
+        raws = [raw for own in parts.values() for raw in own]
         pieces = await self._pieces(raws, caller_id, for_pii, for_injection)
         found = Screened(request, Counter(), Counter())
         for piece in pieces:
@@ -99,25 +108,26 @@ class Screen:
                 found.injections.update(piece.injections)
         if not found.pii:
             return found
-        masked = [piece.masked or raw for piece, raw in zip(pieces, raws, strict=True)]
-        fields |= {name: Raw(each) for name, each in zip(names, masked, strict=False)}
-        if in_turns:
-            fields[main] = Raw(b"[%b]" % b",".join(masked[len(names) :]))
+        masked = (piece.masked or raw for piece, raw in zip(pieces, raws, strict=True))
+        for name, own in parts.items():
+            joined = b",".join(islice(masked, len(own)))
+            fields[name] = Raw(b"[%b]" % joined if name in lists else joined)
         return found._replace(masked=evolve(request, fields=fields, decoded=[]))
 
     async def _pieces(self, raws: list[Raw], caller_id: str, for_pii: bool, for_injection: bool) -> list[_Piece]:
         def keys_of_all() -> list[tuple[object, ...]]:
             return [(caller_id, for_pii, for_injection, hashlib.sha256(raw).digest()) for raw in raws]
 
-        def read_new() -> list[_Piece]:
-            return [old or _read(raw, for_pii, for_injection) for raw, old in zip(raws, known, strict=True)]
-
         keys = await off_the_loop(keys_of_all, sum(map(len, raws)) // 100 + len(raws) * 10)
-        known = list(map(self._known.get, keys))
-        pieces = await off_the_loop(read_new, sum([len(raw) for raw, old in zip(raws, known, strict=True) if not old]))
-        for key, piece, old in zip(keys, pieces, known, strict=True):
-            if not old:
+        pieces, pause_at = [], time.perf_counter() + SLICE_S
+        for raw, key in zip(raws, keys, strict=True):
+            if (piece := self._known.get(key)) is None:
+                piece = await off_the_loop(partial(_read, raw, for_pii, for_injection), len(raw))
                 self._known.put(key, piece, 500 + len(piece.masked or b""))
+            pieces.append(piece)
+            if time.perf_counter() > pause_at:
+                await trio.lowlevel.checkpoint()
+                pause_at = time.perf_counter() + SLICE_S
         return pieces
 
 
