@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any
 
+import msgspec
 import trio
 from attrs import evolve
 from msgspec import Meta, Struct
 
 from omniroute.access.callers import Caller, Reach
+from omniroute.base import jsonio
 from omniroute.base.errors import Refusal, invalid
 from omniroute.base.money import MAX_BUDGET_USD, to_nano_usd
 from omniroute.gateway.call import Call, Wishes
@@ -69,7 +71,7 @@ async def omniroute_route_request(
     return {
         "requestId": call.request_id,
         "response": {
-            "content": answer.attempt.reply.text(),
+            "content": _text_in(answer.attempt.ending),
             "stopReason": answer.attempt.reply.stop,
             "model": last.model,
             "tokens": {"prompt": last.usage.prompt, "completion": last.usage.output},
@@ -163,6 +165,16 @@ async def omniroute_explain_route(
 ) -> Result:
     """Explain a past request: why each candidate was skipped or chosen, and every attempt's cause, time and cost."""
     return await explainer.explain(request_id, caller)
+
+
+def _text_in(reply: bytes) -> str:
+    """From what a `/v1` caller would get, so that guardrails and plugins hold here too."""
+    match jsonio.decode(msgspec.json.Decoder(), reply):
+        case {"choices": [{"message": {"content": str(text)} | {"refusal": str(text)}}, *_]}:
+            return text
+        case {"choices": [{"message": {"content": [*parts]}}, *_]}:
+            return "".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
+    return ""
 
 
 TOOLS = (omniroute_route_request, omniroute_test_combo, omniroute_explain_route)

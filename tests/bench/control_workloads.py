@@ -8,7 +8,14 @@ from importlib.util import find_spec
 
 from attrs import frozen
 
-from . import compression_workloads, context_workloads, gateway_workloads, history_workloads, plugin_workloads
+from . import (
+    compression_workloads,
+    context_workloads,
+    gateway_workloads,
+    guardrail_workloads,
+    history_workloads,
+    plugin_workloads,
+)
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
 from .processes import let_settle, rss_mb
@@ -117,6 +124,8 @@ WORKLOADS = {
     "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
     "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),
+    "guardrails": Workload(guardrail_workloads.history, "ms", guardrail_workloads.PARTS),
+    "guardrail-rates": Workload(guardrail_workloads.rates, "%", guardrail_workloads.RATES),
     "plugin-hook": Workload(plugin_workloads.hook, "median ms", plugin_workloads.PARTS),
     "memory": Workload(context_workloads.memories, "ms", context_workloads.PARTS),
     "corpus": Workload(context_workloads.corpus, "ms", (*context_workloads.PARTS, "rescan", "first index")),

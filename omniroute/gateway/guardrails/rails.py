@@ -105,11 +105,6 @@ class Watch:
         try:
             answer = await complete(send_masked)
             answer.attempt.ending = await masked(answer.attempt, answer.attempt.ending)
-            if mode == "mask" and mask and mask.counts:  # Tools and plugins read the reply from its blocks.
-                for block in answer.attempt.reply.blocks:
-                    if block.kind != "call":
-                        text = block.content
-                        block.pieces = [await off_the_loop(partial(pii.mask, text, Counter()), len(text))]
             return answer
         finally:
             await self._note("pii-replies", _ACTIONS[mode], mask.counts if mask else {})
