@@ -38,7 +38,9 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw, *, at: s
     except msgspec.ValidationError as error:
         raise _naming_the_field(error, at, decoder.type) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, "invalid_json", f"Not valid JSON in UTF-8: {error}") from None
+        place = re.search(r"\(byte ([0-9]+)\)", str(error))
+        line = bytes(data).count(b"\n", 0, int(place[1])) + 1 if place else 1
+        raise Refusal(400, "invalid_json", f"Not valid JSON in UTF-8: {error}{f', line {line}' * (line > 1)}") from None
     except RecursionError:
         raise Refusal(400, "invalid_json", "The JSON is nested too deeply.") from None
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -67,10 +66,17 @@ _step("uninstall", "Erase a plugin with its settings and data.")
 
 @plugins.command()
 @click.argument("plugin")
-@click.argument("changes", nargs=-1, metavar="[SETTING=VALUE]...", callback=assignments)
-def config(plugin: str, changes: dict[str, Any] | None) -> None:
+@click.argument("changes", nargs=-1, metavar="[SETTING=VALUE]...")
+@click.pass_context
+def config(context: click.Context, plugin: str, changes: tuple[str, ...]) -> None:
     """Show a plugin's settings, or change them. The value null restores a default."""
-    print_json(call_tool("plugin_configure", name=plugin, config=changes)["config"])
+    found = call_tool("plugin_configure", name=plugin)
+    if values := assignments(context, context.command.params[1], changes):
+        for name, _, text in (each.partition("=") for each in changes):
+            if text != "null" and found["configSchema"].get(name, {}).get("type") in ("string", "select"):
+                values[name] = text
+        found = call_tool("plugin_configure", name=plugin, config=values)
+    print_json(found["config"])
 
 
 @plugins.command()

@@ -74,5 +74,5 @@ def run(skill: str, input: str, key: str | None) -> None:
 @json_option
 def runs(key: str | None, as_json: bool) -> None:
     """Show the latest runs."""
-    columns = {"time": "createdAt", "skill": "skillId", "status": "status", "ms": "duration", "error": "error"}
+    columns = {"time": "createdAt", "skill": "skill", "status": "status", "ms": "duration", "error": "error"}
     list_records(call_tool("skills_executions", apiKeyId=key)["executions"], columns, "No skill has run.", as_json)

@@ -40,6 +40,11 @@ def read(folder: Path, *, whole: bool = True) -> Bundle:
                 raise found
             if not wanted(path):
                 continue
+            if stat.S_ISLNK(found.st_mode):
+                cure = (
+                    "Put the file itself there, and keep a virtual environment or node_modules/.bin outside the folder"
+                )
+                raise invalid("path", f"{quoted(printable(path))} is a link, and links are not followed. {cure}")
             if len(files) == MAX_FILES:
                 raise Refusal(413, "too_large", f"The folder has more than the limit of {MAX_FILES} files.")
             with open_within(folder, segments(printable(path), "path")) as file:

@@ -48,14 +48,17 @@ class Extensions:
         self.approvals, bare = Approvals(log, clock), bare_environment(environ)
 
         installed, hook_runs = Keeper(log, records.FOLD, sync=True), runs.HookRuns(log)
-        shelf = Shelf(folder.installed, "plugin", self.approvals)
-        crew = Crew(installed, shelf, hook_runs, vault, folder.plugin_data, bare)
+        shelf = Shelf(folder.installed, folder.plugin_data, "plugin", self.approvals)
+        crew = Crew(installed, shelf, hook_runs, vault, bare)
         self.plugins, self.hooks = (
             Plugins(installed, crew, shelf, vault, folder.plugins, clock),
             RequestHooks(crew, log),
         )
 
-        shelf, builtins = Shelf(folder.installed, "skill", self.approvals), Builtins(hub.direct, hub.search)
+        shelf, builtins = (
+            Shelf(folder.installed, folder.plugin_data, "skill", self.approvals),
+            Builtins(hub.direct, hub.search),
+        )
         self.skills = registry.Skills(log, keys, shelf, clock)
         skill_runs = executor.SkillExecutor(log, self.skills, settings, shelf, builtins, folder.workspaces, bare, clock)
 
@@ -71,8 +74,11 @@ class Extensions:
         return await self._follow(await self.approvals.approve(hash_start, caller), caller)
 
     async def revoke(self, hash_start: str, caller: Caller) -> list[Submission]:
+        """What was approved waits again. What was waiting leaves the list."""
         for each in (found := self.approvals.matching(hash_start)):
             await self.approvals.withdraw(each.kind, each.name, caller.id)
+            if each.approved and each.kind != "github-skill":
+                await self.approvals.submit(each.kind, each.name, each.sha256, each.folder, each.by)
         return await self._follow(found, caller)
 
     async def _follow(self, changed: list[Submission], caller: Caller) -> list[Submission]:

@@ -13,7 +13,8 @@ from omniroute.base import jsonio
 from omniroute.base.errors import Refusal, invalid, quoted, too_large
 from omniroute.extensions import bundles
 from omniroute.extensions.approvals import Approvals, Kind
-from omniroute.extensions.bundles import Bundle
+from omniroute.extensions.bundles import Bundle, File
+from omniroute.extensions.runner import Place
 
 T = TypeVar("T")
 Version = Annotated[str, Meta(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9}$(?!\n)")]
@@ -32,7 +33,8 @@ async def take_in(path: str, manifest_name: str, type: type[T]) -> tuple[T, Bund
         folder = Path(path)
         if "\0" in path or not folder.is_absolute() or not _is_file(folder / manifest_name):
             raise invalid("path", f"{quoted(path)} must be the absolute path of a folder with a {manifest_name}")
-        bundle = bundles.read(folder, whole=False)
+        files = bundles.read(folder, whole=False).items()
+        bundle = {name: File(it.content, it.executable or it.content.startswith(b"#!")) for name, it in files}
         if len(text := bundle[manifest_name].content) > MAX_MANIFEST_BYTES:
             raise too_large(manifest_name, MAX_MANIFEST_BYTES)
         try:
@@ -54,6 +56,7 @@ def _is_file(path: Path) -> bool:
 @frozen
 class Shelf:
     _root: Path
+    _data_root: Path
     _kind: Kind
     _approvals: Approvals
 
@@ -76,12 +79,13 @@ class Shelf:
     async def remove(self, name: str, sha256: str, by: str) -> None:
         await self._approvals.withdraw(self._kind, name, by)
         await self.discard(name, sha256)
+        await trio.to_thread.run_sync(shutil.rmtree, self._data_root / name, True)
 
-    async def cleared(self, name: str, sha256: str, by: str) -> Path:
-        """The folder, if the owner has approved what it holds now."""
+    async def cleared(self, name: str, sha256: str, by: str) -> Place:
+        """Only if the owner has approved what the folder holds now."""
         folder = self.folder(name, sha256)
         await self._approvals.require(self._kind, name, sha256, str(folder), by)
         if await trio.to_thread.run_sync(lambda: bundles.digest(bundles.read(folder))) != sha256:
-            message = f"The files in {folder} have changed since they were approved. Remove it and install it again."
+            message = f"The files in {folder} have changed since they were approved. Install or add it again."
             raise Refusal(403, "content_changed", message)
-        return folder
+        return Place(folder, self._data_root / name)

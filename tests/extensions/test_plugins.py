@@ -1,12 +1,13 @@
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
 from tests.support.daemon import at_once, text_of, until
-from tests.support.extensions import active_plugin, approved_plugin, plugin_folder
+from tests.support.extensions import active_plugin, approved_plugin, has_ended, plugin_folder
 from tests.support.provider import error
 
 ASKED_TO = """
@@ -57,8 +58,42 @@ async def test_nothing_runs_before_the_owner_approves_exactly_that_content(daemo
     await daemon.start()
     assert "content_changed" in (await daemon.chat()).text and not ran.exists()
     assert "have changed" in (await daemon.tool("plugin_list", status="error"))["plugins"][0]["error"]
+    await daemon.tool("plugin_install", path=str(folder))
+    await until(ran.exists)
     await daemon.api("DELETE", f"/approvals/{sha256}")
-    assert (await daemon.chat()).is_success
+    assert (await daemon.tool("plugin_list"))["plugins"][0]["status"] == "inactive"
+    assert (await daemon.api("GET", "/approvals"))["approvals"][0]["status"] == "waiting"
+
+
+async def test_an_unapproved_version_neither_shows_nor_loses_a_setting(daemon, tmp_path):
+    async def config_under(version, **schema):
+        await daemon.tool("plugin_install", path=str(plugin_folder(tmp_path, version=version, configSchema=schema)))
+        return (await daemon.tool("plugin_configure", name="p"))["config"]
+
+    first = {"token": {"type": "string", "secret": True}, "n": {"type": "number"}}
+    await config_under("1.0.0", **first)
+    await daemon.tool("plugin_configure", name="p", config={"token": "1234", "n": 2})
+    assert await config_under("2.0.0", token={"type": "string"}) == {"token": "[hidden]"}
+    assert await config_under("1.0.0", **first) == {"token": "[hidden]", "n": 2}
+
+
+async def test_hooks_run_side_by_side_and_may_write_files(daemon, tmp_path):
+    await daemon.pair()
+    code = "import threading\nall = threading.Barrier(5)\ndef onRequest(it): all.wait(); open('log', 'a')"
+    await active_plugin(daemon, plugin_folder(tmp_path, code=code))
+    for _ in range(2):
+        assert all(each.is_success for each in await at_once(5, daemon.chat))
+        await daemon.restart()
+
+
+async def test_a_busy_plugin_ends_with_a_daemon_that_is_killed(shell, tmp_path):
+    code = f"print(os.getpid(), file=open('{tmp_path}/pid', 'w'), flush=True)"
+    code += "\nimport atexit; atexit.register(time.sleep, 60)"
+    said = await shell.run("plugins", "install", str(plugin_folder(tmp_path, code=code)))
+    await shell.run("approvals", "approve", said.split()[-1])
+    await shell.run("plugins", "activate", "p")
+    os.kill((await shell.json("status"))["pid"], signal.SIGKILL)
+    await until(lambda: has_ended(tmp_path / "pid"))
 
 
 async def test_hooks_chain_in_order_with_a_bare_environment(daemon, tmp_path):
@@ -143,7 +178,9 @@ async def test_one_that_cannot_start_says_why_and_holds_nothing_up(daemon, tmp_p
         ({"hooks": {"onReqest": True}}, "onReqest"),
         ({"integrity": "sha256-AAAA"}, "integrity"),
         ({"configSchema": {"n": {"type": "number", "default": "x"}}}, "default of n"),
-        ({"link": True}, "Links are not followed"),
+        ({"link": True}, "is a link"),
+        ({"hook": {}}, "hook: is not a known field"),
+        ({"configSchema": {"n": {"type": "string", "secrets": True}}}, "secrets"),
     ],
 )
 async def test_a_bad_folder_is_refused_and_leaves_nothing(daemon, manifest, words):

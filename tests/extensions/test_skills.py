@@ -1,11 +1,10 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from omniroute.extensions.skills.definition import within
 from tests.support.daemon import until
-from tests.support.extensions import approved_skill, skill_folder
+from tests.support.extensions import approved_skill, has_ended, skill_folder
 from tests.support.mcp import checked, official_client
 from tests.support.services import page, refused, serve, set_up, web_service
 
@@ -77,7 +76,7 @@ async def test_a_command_from_the_command_line(daemon, shell, tmp_path):
 
 async def test_versions_failures_and_deadlines(daemon, tmp_path):
     scripts = {
-        "1.2.0": "echo old",
+        "1.2.0": "#!/usr/bin/env bash\nsleep 60 & a=(old); echo $a",
         "1.10.0": "echo why >&2; exit 3",
         "2.0.0": f"sleep 60 & echo $! >{tmp_path}/pid; wait",
     }
@@ -87,10 +86,10 @@ async def test_versions_failures_and_deadlines(daemon, tmp_path):
     assert (await run(daemon, "job@~1.2.0", unread="x" * 10**6))["output"] == {"text": "old\n"}
     assert (await run(daemon, "job@^1.0.0"))["error"] == "It ended with status 3. why"
     assert (await run(daemon, "job"))["status"] == "timeout"
-    status = Path("/proc", (tmp_path / "pid").read_text().strip(), "stat")
-    await until(lambda: not status.exists() or " Z " in status.read_text())
+    await until(lambda: has_ended(tmp_path / "pid"))
     await daemon.tool("skills_enable", skillId="job@2.0.0", enabled=False)
-    assert (await run(daemon, "job"))["status"] == "error"
+    await daemon.api("POST", "/skills", {"path": str(skill_folder(tmp_path, "echo unapproved", version="3.0.0"))})
+    assert (await run(daemon, "job"))["skill"] == "job@1.10.0"
     assert (await daemon.tool("skills_executions"))["count"] == 4
 
 
@@ -99,12 +98,16 @@ async def test_versions_failures_and_deadlines(daemon, tmp_path):
     [
         ({"name": "file_read"}, "built-in"),
         ({"command": []}, "command"),
+        ({"command": ["rnu.sh"]}, "neither a file"),
+        ({"script": "echo\r\n"}, "Windows line ends"),
         ({"schema": {"input": {"type": "text"}}}, "schema.input.type"),
         ({"timeout": 5}, "timeout: is not a known field"),
     ],
 )
 async def test_a_bad_skill_is_refused_and_leaves_nothing(daemon, tmp_path, definition, words):
-    refusal = await daemon.http.post("/api/skills", json={"path": str(skill_folder(tmp_path, "", **definition))})
+    refusal = await daemon.http.post(
+        "/api/skills", json={"path": str(skill_folder(tmp_path, **{"script": ""} | definition))}
+    )
     assert refusal.status_code == 400 and words in refusal.text
     assert list(daemon.folder.installed.glob("*/*")) == (await daemon.api("GET", "/approvals"))["approvals"] == []
 

@@ -1,6 +1,7 @@
 """Folders of plugins and skills, as their authors write them."""
 
 import json
+from pathlib import Path
 from textwrap import dedent
 
 HOOKS = ("onRequest", "onResponse", "onError", "onInstall", "onActivate", "onDeactivate", "onUninstall")
@@ -40,3 +41,10 @@ async def approved_skill(daemon, folder, **fields):
     skill = await daemon.api("POST", "/skills", {"path": str(folder), **fields})
     await daemon.api("POST", f"/approvals/{skill['sha256']}")
     return skill
+
+
+def has_ended(pid_file):
+    try:
+        return " Z " in Path("/proc", pid_file.read_text().strip(), "stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return pid_file.exists()

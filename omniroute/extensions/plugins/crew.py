@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
@@ -32,14 +31,13 @@ class Crew:
         shelf: Shelf,
         runs: HookRuns,
         vault: Vault,
-        data_root: Path,
         environment: Mapping[str, str],
     ) -> None:
         self.child = Child("plugin-processes", self._run)
         self.on_duty: dict[str, Host] = {}
         """In the order in which their hooks run."""
         self._keeper, self._shelf, self._runs, self._vault = keeper, shelf, runs, vault
-        self._data_root, self._environment = data_root, environment
+        self._environment = environment
 
     async def _run(self, *, task_status: trio.TaskStatus[None]) -> NoReturn:
         async with trio.open_nursery() as self._nursery:
@@ -52,8 +50,9 @@ class Crew:
 
     def start(self, plugin: Plugin) -> Host:
         """It gets no request until it is enlisted."""
-        environment = {**self._environment, "OMNIROUTE_PLUGIN_DATA": str(self.data_of(plugin))}
-        host = Host(plugin.manifest, partial(self._prepare, plugin), environment)
+        host = Host(
+            plugin.manifest, partial(self._shelf.cleared, plugin.name, plugin.sha256, OWNER.id), self._environment
+        )
         self._nursery.start_soon(host.run)
         return host
 
@@ -61,15 +60,12 @@ class Crew:
         hosts = sorted([*self.on_duty.values(), host], key=lambda each: (each.manifest.priority, each.manifest.name))
         self.on_duty = {each.manifest.name: each for each in hosts}
 
-    def data_of(self, plugin: Plugin) -> Path:
-        return self._data_root / plugin.name
-
     def stored_config(self, plugin: Plugin | None) -> dict[str, Any]:
         return dict(ANY.decode(self._vault.reveal(plugin.config_id))) if plugin and plugin.config_id else {}
 
     async def call(self, host: Host, hook: Hook, payload: Mapping[str, Any], answer: "msgspec.json.Decoder[T]") -> T:
         name, began_at, fault = host.manifest.name, trio.current_time(), None
-        config = host.manifest.defaults | self.stored_config(self._keeper.state.plugins.get(name))
+        config = host.manifest.effective(self.stored_config(self._keeper.state.plugins.get(name)))
         try:
             result = jsonio.decode(answer, await host.call(hook, {**payload, "config": config}), at="result")
         except Refusal as refusal:
@@ -96,11 +92,3 @@ class Crew:
         finally:
             host.stop()
         await host.stopped.wait()
-
-    async def _prepare(self, plugin: Plugin) -> Path:
-        folder = await self._shelf.cleared(plugin.name, plugin.sha256, OWNER.id)
-        try:
-            self.data_of(plugin).mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise Refusal(500, "start_failed", f"{self.data_of(plugin)} cannot be made: {error.strerror}.") from None
-        return folder

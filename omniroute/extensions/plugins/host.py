@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
-from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import msgspec
@@ -43,9 +42,9 @@ class _Question:
 
 class Host:
     def __init__(
-        self, manifest: Manifest, clear: Callable[[], Awaitable[Path]], environment: Mapping[str, str]
+        self, manifest: Manifest, clear: Callable[[], Awaitable[runner.Place]], environment: Mapping[str, str]
     ) -> None:
-        """`clear` gives the folder if its content is approved, and is asked before each start."""
+        """`clear` gives the place if its content is approved, and is asked before each start."""
         self.manifest = manifest
         self.fault: Refusal | None = None
         """Why the latest start failed."""
@@ -131,8 +130,9 @@ class Host:
     async def _greet(self, child: runner.Child) -> None:
         with trio.move_on_after(START_WITHIN_S):
             ready = await _next_message(child)
-            if missing := [hook for hook in self.manifest.declared_hooks if hook not in ready.hooks]:
-                raise Refusal(502, "start_failed", f"It does not serve {missing[0]}, which its manifest declares.")
+            if set(ready.hooks) != set(declared := self.manifest.declared_hooks):
+                message = f"It serves the hooks {ready.hooks[:10]}, but its manifest declares {declared}."
+                raise Refusal(502, "start_failed", message)
             return
         raise Refusal(504, "start_failed", f"It did not say that it is ready within {START_WITHIN_S} s.")
 
@@ -167,4 +167,6 @@ async def _next_message(child: runner.Child) -> _Message:
         return jsonio.decode(_MESSAGE, jsonio.checked_text(line))
     except Refusal:
         shown = quoted(line[:200].decode(errors="replace").strip())
-        raise Refusal(502, "bad_message", f"It wrote {shown} to stdout, which is no message.") from None
+        raise Refusal(
+            502, "bad_message", f"It wrote {shown} to stdout, which is no message. Print to stderr."
+        ) from None

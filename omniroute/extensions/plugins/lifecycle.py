@@ -1,6 +1,5 @@
 """Installs, configures, starts, stops and removes plugins."""
 
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from omniroute.base import jsonio
 from omniroute.base.clock import Clock, iso, iso_or_none
 from omniroute.base.errors import Refusal, invalid, not_found, quoted, too_large
 from omniroute.base.keeper import Keeper
+from omniroute.context.outside import present
 from omniroute.context.paths import printable
 from omniroute.extensions.plugins.crew import Crew
 from omniroute.extensions.plugins.manifest import FILE, Hook, Manifest
@@ -63,18 +63,26 @@ class Plugins:
             "error": fault and fault.message,
         }
 
-    async def install(self, path: str, caller: Caller) -> str:
-        """Nothing of it runs yet. An upgrade keeps the settings that still fit."""
+    async def install(self, path: str, caller: Caller, *, only_newer: bool = False) -> str:
+        """Nothing of it runs yet. An upgrade keeps the settings and data."""
         manifest, bundle, sha256 = await take_in(path, FILE, Manifest)
         manifest.check_against(bundle)
         async with self._editing():
             name, old = manifest.name, self._keeper.state.plugins.get(manifest.name)
-            self._check_room(manifest, old)
+            if old and old.sha256 == sha256 and not only_newer:
+                await self._shelf.put(name, sha256, bundle)  # Mends a copy that was changed.
+                return name
+            self._check_room(manifest, old, only_newer)
             await self._shelf.put(name, sha256, bundle)
+            hidden = {key for key, each in manifest.config_schema.items() if each.secret}.union(
+                old.hidden if old else ()
+            )
+            kept_id = old.config_id if old else None
             try:
                 await self._shelf.submit(name, sha256, caller.id)
-                config = manifest.fitting(self._crew.stored_config(old))
-                await self._save(Plugin(manifest, sha256, self._clock()), caller, config)
+                await self._save(
+                    Plugin(manifest, sha256, self._clock(), config_id=kept_id, hidden=tuple(sorted(hidden))), caller
+                )
             except Exception:
                 await self._shelf.discard(name, sha256)
                 raise
@@ -82,8 +90,10 @@ class Plugins:
                 await self._shelf.discard(name, old.sha256)
         return name
 
-    def _check_room(self, manifest: Manifest, old: Plugin | None) -> None:
-        if old and rank(manifest.version) <= rank(old.manifest.version):
+    def _check_room(self, manifest: Manifest, old: Plugin | None, only_newer: bool) -> None:
+        """A version that was never approved can be replaced by any, so that there is a way back from it."""
+        stands = old and (only_newer or self._shelf.is_approved(old.name, old.sha256))
+        if old and stands and rank(manifest.version) <= rank(old.manifest.version):
             message = f"{old.name} {old.manifest.version} is installed. Raise the version, or uninstall it first."
             raise Refusal(409, "not_newer", message)
         if old and old.status == "active":
@@ -95,7 +105,7 @@ class Plugins:
         discovered, errors = 0, []
         for folder in sorted(self._drop_folder.glob("[!.]*/")):
             try:
-                await self.install(str(folder), caller)
+                await self.install(str(folder), caller, only_newer=True)
                 discovered += 1
             except Refusal as refusal:
                 if refusal.code != "not_newer":
@@ -139,7 +149,6 @@ class Plugins:
             erased = [SideWrite(plugin.config_id, None)] if plugin.config_id else []
             await self._keeper.change(lambda _: [PluginSet(name, None, caller.id), *erased])
             await self._shelf.remove(name, plugin.sha256, caller.id)
-            await trio.to_thread.run_sync(shutil.rmtree, self._crew.data_of(plugin), True)
 
     async def follow_approval(self, name: str, caller: Caller) -> None:
         if (plugin := self._keeper.state.plugins.get(name)) is None:
@@ -152,17 +161,16 @@ class Plugins:
 
     def config(self, name: str) -> dict[str, Any]:
         plugin = self.require(name)
-        schema, values = plugin.manifest.config_schema, plugin.manifest.defaults | self._crew.stored_config(plugin)
-        return {key: MASK if key in schema and schema[key].secret and it else it for key, it in values.items()}
+        values = plugin.manifest.effective(self._crew.stored_config(plugin))
+        return {key: MASK if key in plugin.hidden and it else it for key, it in values.items()}
 
     async def configure(self, name: str, changes: Mapping[str, Any], caller: Caller) -> None:
         """`null` restores a default. A masked value that is sent back stays as it was."""
         async with self._editing():
             plugin = self.require(name)
-            merged = self._crew.stored_config(plugin) | {key: it for key, it in changes.items() if it != MASK}
-            config = {key: value for key, value in merged.items() if value is not None}
-            plugin.manifest.check_config(config)
-            await self._save(plugin, caller, config)
+            changes = {key: value for key, value in changes.items() if value != MASK}
+            plugin.manifest.check_config(present(changes))
+            await self._save(plugin, caller, present(self._crew.stored_config(plugin) | changes))
 
     async def _save(self, plugin: Plugin, caller: Caller, config: Mapping[str, Any] | None = None) -> None:
         side, old = [], self._keeper.state.plugins.get(plugin.name)

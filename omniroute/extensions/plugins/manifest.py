@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal, invalid, quoted
 from omniroute.extensions.bundles import Bundle
+from omniroute.extensions.runner import check_command
 from omniroute.extensions.shelf import Version
 
 FILE = "plugin.json"
@@ -18,7 +19,7 @@ Hook = Literal["onRequest", "onResponse", "onError", "onInstall", "onActivate", 
 _Text = Annotated[str, Meta(max_length=2000)]
 
 
-class Setting(Struct, frozen=True, omit_defaults=True):
+class Setting(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     type: Literal["string", "number", "boolean", "select"]
     default: Any = None
     min: float | None = None
@@ -38,7 +39,9 @@ class Needs(Struct, frozen=True):
     permissions: tuple[Literal["network", "file-read", "file-write", "env", "exec"], ...] = ()
 
 
-class Manifest(Struct, frozen=True, rename="camel"):
+class Manifest(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+    """A misspelt field could leave a hook unused or a secret shown."""
+
     name: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,100}$(?!\n)")]
     version: Version
     description: _Text | None = None
@@ -50,6 +53,11 @@ class Manifest(Struct, frozen=True, rename="camel"):
     enabled_by_default: bool = False
     config_schema: dict[str, Setting] = {}
     integrity: _Text | None = None
+    author: Any = None
+    license: _Text | None = None
+    source: _Text | None = None
+    tags: tuple[_Text, ...] = ()
+    skills: tuple[Any, ...] = ()
 
     @property
     def declared_hooks(self) -> list[Hook]:
@@ -58,6 +66,7 @@ class Manifest(Struct, frozen=True, rename="camel"):
     def check_against(self, bundle: Bundle) -> None:
         if (main := bundle.get(self.main.removeprefix("./"))) is None:
             raise invalid(FILE, f"main: {quoted(self.main)} is not a file within the folder")
+        check_command(bundle, [self.main], f"{FILE}: main")
         if self.integrity not in (None, "sha256-" + base64.b64encode(hashlib.sha256(main.content).digest()).decode()):
             raise invalid(FILE, f"integrity: is not the hash of {quoted(self.main)}")
         try:
@@ -75,8 +84,8 @@ class Manifest(Struct, frozen=True, rename="camel"):
                 raise invalid("config", f"{quoted(name)} is not a setting. There are {', '.join(self.config_schema)}")
             self.config_schema[name].check(name, value)
 
-    def fitting(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """What an older version's settings are still good for."""
+    def effective(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Another version's settings stay stored, and count if they fit."""
 
         def fits(name: str) -> bool:
             try:
@@ -85,7 +94,7 @@ class Manifest(Struct, frozen=True, rename="camel"):
                 return False
             return True
 
-        return {name: config[name] for name in filter(fits, config)}
+        return self.defaults | {name: config[name] for name in filter(fits, config)}
 
     def describe_schema(self) -> Any:
         return msgspec.to_builtins(self.config_schema)

@@ -19,6 +19,8 @@ class Plugin:
     activated_ms: int | None = None
     config_id: str | None = None
     """Settings may hold secrets, so they are sealed."""
+    hidden: tuple[str, ...] = ()
+    """The settings that any version has called secret, so that a later one cannot show them."""
 
     @property
     def name(self) -> str:

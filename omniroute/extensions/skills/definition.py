@@ -10,6 +10,8 @@ from msgspec import Meta, Struct, field
 
 from omniroute.base.errors import invalid, quoted
 from omniroute.base.regexes import linear_regex
+from omniroute.extensions.bundles import Bundle
+from omniroute.extensions.runner import check_command
 from omniroute.extensions.shelf import Version, rank
 
 FILE = "skill.json"
@@ -36,11 +38,12 @@ class Definition(Struct, frozen=True, rename="camel", forbid_unknown_fields=True
     def input_schema(self) -> dict[str, Any]:
         return {"type": "object", "properties": {}, **self.schema.input}
 
-    def check(self) -> None:
+    def check(self, bundle: Bundle) -> None:
         from jsonschema import SchemaError
 
         if not (self.command and self.command[0]):
             raise invalid(FILE, "command: must begin with a program")
+        check_command(bundle, self.command, f"{FILE}: command")
         for side, schema in (("input", self.schema.input), ("output", self.schema.output)):
             try:
                 _validator().check_schema(schema)

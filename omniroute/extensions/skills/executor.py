@@ -16,7 +16,7 @@ from omniroute.base.clock import Clock, iso, new_id
 from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
 from omniroute.extensions import runner
-from omniroute.extensions.shelf import Shelf, rank
+from omniroute.extensions.shelf import Shelf
 from omniroute.extensions.skills.builtins import OUTWARD, Builtins, Json
 from omniroute.extensions.skills.definition import check_value
 from omniroute.extensions.skills.registry import Skill, Skills
@@ -31,6 +31,7 @@ _OBJECT = msgspec.json.Decoder(Json)
 class SkillRan:
     id: str
     skill_id: str
+    label: str
     key_id: str
     began_ms: int
     duration_ms: int
@@ -39,11 +40,11 @@ class SkillRan:
 
 def _row(record: Record[SkillRan]) -> Cells:
     ran = record.event
-    return record.position, ran.began_ms, ran.id, ran.skill_id, ran.key_id, ran.duration_ms, ran.error_code
+    return record.position, ran.began_ms, ran.id, ran.skill_id, ran.label, ran.key_id, ran.duration_ms, ran.error_code
 
 
 EVENTS = (SkillRan,)
-_COLUMNS = {"position": int, "at_ms": int, "id": str, "skill_id": str, "key_id": str, "duration_ms": int}
+_COLUMNS = {"position": int, "at_ms": int, "id": str, "skill_id": str, "label": str, "key_id": str, "duration_ms": int}
 PROJECTIONS = (
     Projection("skill_runs", 1, _COLUMNS | {"error_code": str}, ["position"], {SkillRan: _row}, indexes=[["key_id"]]),
 )
@@ -52,7 +53,14 @@ PROJECTIONS = (
 def _describe(ran: SkillRan) -> Json:
     status = {None: "success", "timeout": "timeout"}.get(ran.error_code, "error")
     timing = {"duration": ran.duration_ms, "createdAt": iso(ran.began_ms)}
-    return {"id": ran.id, "skillId": ran.skill_id, "status": status, "error": ran.error_code, **timing}
+    return {
+        "id": ran.id,
+        "skillId": ran.skill_id,
+        "skill": ran.label,
+        "status": status,
+        "error": ran.error_code,
+        **timing,
+    }
 
 
 @frozen
@@ -72,23 +80,22 @@ class SkillExecutor:
         book = self._skills.state
         if not self._settings.state.skills_enabled or caller.id not in book.added:
             return []
-        enabled = [each for each in book.of(caller.id).values() if each.enabled]
-        enabled.sort(key=lambda each: rank(each.definition.version))
-        return list({each.definition.name: each for each in enabled}.values())
+        names = dict.fromkeys(each.definition.name for each in book.of(caller.id).values() if each.enabled)
+        return [self._skills.require(caller.id, name) for name in names]
 
     async def execute(self, key_id: str, wanted: str, given: Json, caller: Caller) -> Json:
         """What keeps it from starting is a `Refusal`. A failure within it is a result."""
-        skill = self._skills.state.require(key_id, wanted)
-        folder = await self._admit(skill, given, caller)
+        skill = self._skills.require(key_id, wanted)
+        place = await self._admit(skill, given, caller)
         began_ms, began_at = self._clock(), trio.current_time()
         output, fault = None, Refusal(499, "cancelled", "")
         try:
-            output = await self._run(skill, folder, given, self._workspaces / key_id, caller)
+            output = await self._run(skill, place, given, self._workspaces / key_id, caller)
         except Exception as error:
             fault = as_refusal(error)
         finally:
             took_ms, code = round((trio.current_time() - began_at) * 1000), fault.code if output is None else None
-            ran = SkillRan(new_id("run", began_ms), skill.id, key_id, began_ms, took_ms, code)
+            ran = SkillRan(new_id("run", began_ms), skill.id, skill.label, key_id, began_ms, took_ms, code)
             with trio.CancelScope(shield=True):
                 await self._log.append([ran])
         return _describe(ran) | {"output": output, "error": code and fault.message}
@@ -96,13 +103,13 @@ class SkillExecutor:
     async def history(self, key_id: str | None, limit: int) -> list[Json]:
         where = "WHERE key_id = :key" if key_id else ""
         rows = await self._log.query(
-            f"""SELECT id, skill_id, key_id, at_ms AS began_ms, duration_ms, error_code
+            f"""SELECT id, skill_id, label, key_id, at_ms AS began_ms, duration_ms, error_code
                 FROM skill_runs {where} ORDER BY position DESC LIMIT :limit""",
             {"key": key_id, "limit": limit},
         )
         return [_describe(SkillRan(**row)) for row in rows]
 
-    async def _admit(self, skill: Skill, given: Json, caller: Caller) -> Path | None:
+    async def _admit(self, skill: Skill, given: Json, caller: Caller) -> runner.Place | None:
         if not self._settings.state.skills_enabled:
             raise Refusal(403, "skills_disabled", "Skills are switched off (skillsEnabled).")
         if not skill.enabled:
@@ -112,14 +119,16 @@ class SkillExecutor:
         await trio.to_thread.run_sync(check_value, given, skill.definition.input_schema, "input")
         return await self._shelf.cleared(skill.shelf_name, skill.sha256, caller.id) if skill.sha256 else None
 
-    async def _run(self, skill: Skill, folder: Path | None, given: Json, workspace: Path, caller: Caller) -> Json:
+    async def _run(
+        self, skill: Skill, place: runner.Place | None, given: Json, workspace: Path, caller: Caller
+    ) -> Json:
         definition = skill.definition
         workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
         with trio.move_on_after(definition.timeout_ms / 1000):
-            if folder is None:
+            if place is None:
                 return await self._builtins.run(definition.name, given, workspace, caller)
             environment = {**self._environment, "OMNIROUTE_WORKSPACE": str(workspace)}
-            async with self._slots, runner.running(folder, definition.command, environment) as child:
+            async with self._slots, runner.running(place, definition.command, environment) as child:
                 output = await _converse(child, given)
             await trio.to_thread.run_sync(check_value, output, definition.schema.output, "output")
             return output
@@ -133,10 +142,13 @@ async def _converse(child: runner.Child, given: Json) -> Json:
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(feed)
+        nursery.start_soon(child.exit_status)
         printed = await child.read(MAX_OUTPUT_BYTES, one_line=False)
         nursery.cancel_scope.cancel()
     if status := await child.exit_status():
-        raise Refusal(502, "command_failed", f"It ended with status {status}. {await child.last_words()}".strip())
+        said = await child.last_words() or printed[-runner.LAST_WORDS_BYTES :].decode(errors="replace")
+        how = f"with status {status}" if status > 0 else f"on signal {-status}"
+        raise Refusal(502, "command_failed", f"It ended {how}. {said}".strip())
     try:
         found: dict[str, Any] = jsonio.decode(_OBJECT, printed)
     except Refusal:

@@ -50,14 +50,6 @@ class Book:
         switches, skills = self.switches.get(key_id, {}), {**_BUILT_IN, **self.added.get(key_id, {})}
         return {id: evolve(skill, enabled=switches.get(id, skill.enabled)) for id, skill in skills.items()}
 
-    def require(self, key_id: str, wanted: str) -> Skill:
-        """By id, or by name with any version range. Of several versions, the highest that is enabled."""
-        skills, (name, has_range, versions) = self.of(key_id), wanted.partition("@")
-        named = [each for each in skills.values() if each.definition.name == name or each.id == wanted]
-        if fitting := [each for each in named if not has_range or within(each.definition.version, versions)]:
-            return max(fitting, key=lambda each: (each.enabled, rank(each.definition.version)))
-        raise not_found(f"No skill is {quoted(wanted)}. There are {', '.join(each.label for each in skills.values())}.")
-
 
 @event("skills", "added")
 @frozen
@@ -105,9 +97,9 @@ class Skills(Keeper[Book]):
         self._keys, self._shelf, self._clock = keys, shelf, clock
 
     def holder(self, caller: Caller, named: str | None) -> str:
-        """Only the owner may name another key."""
+        """Only the owner may name another key. The id of one that was removed still leads to its skills."""
         if named and caller.is_owner and named != OWNER.id:
-            return self._keys.state.require(named).caller.id
+            return named if named in self.state.added else self._keys.state.require(named).caller.id
         return caller.id
 
     def describe(self, skill: Skill) -> dict[str, Any]:
@@ -117,7 +109,7 @@ class Skills(Keeper[Book]):
             "version": skill.definition.version,
             "description": skill.definition.description,
             "enabled": skill.enabled,
-            "approved": not skill.sha256 or self._shelf.is_approved(skill.shelf_name, skill.sha256),
+            "approved": self._is_approved(skill),
             "sha256": skill.sha256,
             "createdAt": iso_or_none(skill.created_ms),
             "inputSchema": skill.definition.input_schema,
@@ -127,7 +119,10 @@ class Skills(Keeper[Book]):
         if not caller.is_owner:
             raise Refusal(403, "AUTH_SCOPE", "Only the owner may add a skill that runs a command.")
         definition, bundle, sha256 = await take_in(path, FILE, Definition)
-        definition.check()
+        definition.check(bundle)
+        if same := next((each for each in self.state.of(key_id).values() if each.sha256 == sha256), None):
+            await self._shelf.put(same.shelf_name, sha256, bundle)  # Mends a copy that was changed.
+            return same
         skill = Skill(new_id("skill", self._clock()), definition, sha256, self._clock(), enabled=True)
 
         def decide(book: Book) -> list[SkillAdded]:
@@ -151,7 +146,9 @@ class Skills(Keeper[Book]):
         return skill
 
     async def remove(self, key_id: str, wanted: str, caller: Caller) -> Skill:
-        if (skill := self.state.require(key_id, wanted)).sha256 is None:
+        if len(found := self._named(key_id, wanted)) > 1:
+            raise Refusal(409, "ambiguous", f"Name one of {', '.join(each.label for each in found)}.")
+        if (skill := found[0]).sha256 is None:
             raise invalid(None, f"{skill.definition.name} is built in. It can only be disabled.")
         with trio.CancelScope(shield=True):
             await self.change(lambda _: [SkillRemoved(key_id, skill.id, caller.id)])
@@ -160,12 +157,23 @@ class Skills(Keeper[Book]):
 
     async def switch(self, key_id: str, wanted: str, enabled: bool, caller: Caller) -> Skill:
         """A name with no version means every version."""
-        skill = self.state.require(key_id, wanted)
-        await self.change(
-            lambda book: [
-                SkillSwitched(key_id, each.id, enabled, caller.id)
-                for each in book.of(key_id).values()
-                if (each.id == skill.id or each.definition.name == wanted) and each.enabled != enabled
-            ]
+        changed = [each for each in self._named(key_id, wanted) if each.enabled != enabled]
+        await self.change(lambda _: [SkillSwitched(key_id, each.id, enabled, caller.id) for each in changed])
+        return self.require(key_id, wanted)
+
+    def require(self, key_id: str, wanted: str) -> Skill:
+        """Of several versions, the highest that can run."""
+        return max(
+            self._named(key_id, wanted), key=lambda it: (it.enabled, self._is_approved(it), rank(it.definition.version))
         )
-        return skill
+
+    def _named(self, key_id: str, wanted: str) -> list[Skill]:
+        """By id, or by name with any version range."""
+        skills, (name, has_range, versions) = self.state.of(key_id), wanted.partition("@")
+        named = [each for each in skills.values() if each.definition.name == name or each.id == wanted]
+        if fitting := [each for each in named if not has_range or within(each.definition.version, versions)]:
+            return fitting
+        raise not_found(f"No skill is {quoted(wanted)}. There are {', '.join(each.label for each in skills.values())}.")
+
+    def _is_approved(self, skill: Skill) -> bool:
+        return not skill.sha256 or self._shelf.is_approved(skill.shelf_name, skill.sha256)
