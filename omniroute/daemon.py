@@ -73,6 +73,7 @@ from omniroute.routing.health import Health
 from omniroute.routing.pools import Pools
 from omniroute.routing.router import Router
 from omniroute.routing.whatif import Replayer
+from omniroute.setup.service import Setup
 from omniroute.spend import attempts, tables
 from omniroute.spend import budgets as budgets_subject
 from omniroute.spend.budgets import Budgets
@@ -90,11 +91,13 @@ from omniroute.tools.profile import allows_terse_descriptions
 from omniroute.tools.toolbox import Toolbox
 from omniroute.web.api import combos as combos_api
 from omniroute.web.api import compression as compression_api
+from omniroute.web.api import config as config_api
 from omniroute.web.api import extensions as extensions_api
 from omniroute.web.api import feeds as feeds_api
 from omniroute.web.api import guardrails as guardrails_api
 from omniroute.web.api import keys as keys_api
 from omniroute.web.api import mcp as mcp_api
+from omniroute.web.api import metrics as metrics_api
 from omniroute.web.api import providers as providers_api
 from omniroute.web.api import sources as sources_api
 from omniroute.web.api import spend as spend_api
@@ -234,6 +237,22 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 guardrails_api.routes(guardrails.settings, log),
                 sources_api.routes(hub),
                 extensions_api.routes(extensions),
+                config_api.routes(
+                    Setup(
+                        log,
+                        vault,
+                        settings,
+                        keys,
+                        providers,
+                        combos,
+                        compression,
+                        guardrails.settings,
+                        hub,
+                        health,
+                        clock,
+                    )
+                ),
+                metrics_api.routes(log, vitals, reports),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]

@@ -1,0 +1,8 @@
+"""`omniroute config`."""
+
+import click
+
+
+@click.group("config")
+def config() -> None:
+    pass

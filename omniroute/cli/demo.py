@@ -1,0 +1,8 @@
+"""`omniroute demo`."""
+
+import click
+
+
+@click.command("demo")
+def demo() -> None:
+    pass

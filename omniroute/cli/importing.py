@@ -1,0 +1,8 @@
+"""`omniroute import`."""
+
+import click
+
+
+@click.command("import")
+def import_() -> None:
+    pass

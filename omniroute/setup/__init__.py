@@ -1,0 +1,1 @@
+"""The whole set-up as one document: exported, compared, applied, and its history."""
