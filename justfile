@@ -27,11 +27,11 @@ bench *arguments:
 e2e *arguments:
     python -m tests.e2e "$@"
 
-# Test the semantic and browser extras. It downloads a model, and needs Chromium
+# Test the semantic and browser extras, and the dashboard in a browser. It downloads a model, and needs Chromium
 extras:
     python3 -m venv .venv-extras && .venv-extras/bin/pip install -q -c requirements.lock -e '.[dev,semantic,browser]'
     .venv-extras/bin/pytest tests/extras/test_semantic.py
-    unshare -rn sh -c 'ip link set lo up && .venv-extras/bin/pytest tests/extras/test_browser.py'
+    unshare -rn sh -c 'ip link set lo up && .venv-extras/bin/pytest tests/extras/test_browser.py tests/extras/test_dashboard.py'
 
 # Generate docs/tools.md and the Agent Skills catalog
 docs:

@@ -105,6 +105,8 @@ from omniroute.web.api import system as system_api
 from omniroute.web.api.sockets import Sockets
 from omniroute.web.api.transports import Transports
 from omniroute.web.asgi import App
+from omniroute.web.dashboard import app as dashboard
+from omniroute.web.dashboard.sign_in import SignIn
 from omniroute.web.front import Front, Introducer
 from omniroute.web.guard import Guard
 from omniroute.web.listener import Listener
@@ -253,6 +255,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                     )
                 ),
                 metrics_api.routes(log, vitals, reports),
+                *dashboard.routes(SignIn(owner_token, clock), port),
                 combos_api.routes(combos, providers),
                 Sockets(guard, introducer, server, toolbox, board, log).routes(),
             ]

@@ -56,8 +56,7 @@ def compress(engine: str, command: str | None, intensity: str | None, as_json: b
     if len(data := sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)) > MAX_MESSAGE_BYTES:
         raise click.ClickException(f"The input is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB.")
     text = data.decode(errors="surrogateescape")
-    short = recipe.tool_output(text, command) if recipe.steps else recipe.prose(text)
-    short = short if short.engine or (command and len(recipe.steps) > 1) else recipe.prose(text)
+    short = recipe.any_text(text, command)
     ending = "\n" * (text.endswith("\n") and not short.text.endswith("\n"))
     output = (short.text + ending).encode(errors="surrogateescape")
     if as_json:

@@ -53,6 +53,11 @@ class Recipe:
             terse=output.intensity if output.enabled else None,
         )
 
+    def any_text(self, text: str, command: str | None) -> Shortened:
+        """For a text that a person hands in, which may be a tool's output or prose."""
+        short = self.tool_output(text, command) if self.steps else self.prose(text)
+        return short if short.engine or (command and len(self.steps) > 1) else self.prose(text)
+
     def tool_output(self, original: str, command: str | None, rest_hint: str = "") -> Shortened:
         """`rest_hint` says how to get the original, if that can be had."""
         try:

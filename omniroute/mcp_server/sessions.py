@@ -115,6 +115,6 @@ class Sessions(Keeper[SessionBook]):
     async def restart(self, by: str) -> None:
         await self.change(lambda book: [McpRestarted(by)])
 
-    def count(self) -> int:
+    def live(self) -> list[Session]:
         now_ms = self._clock()
-        return sum(session.is_live(now_ms) for session in self.state.by_id.values())
+        return [session for session in self.state.by_id.values() if session.is_live(now_ms)]

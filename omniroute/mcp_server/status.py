@@ -57,7 +57,7 @@ class McpStatus:
             "transport": None if since_ms is None else board.transport,
             "startedAt": since_ms,
             "uptime": None if since_ms is None else f"{(self._clock() - since_ms) // 1000}s",
-            "sessions": board.sessions.count() + len(streams),
+            "sessions": len(board.sessions.live()) + len(streams),
         }
 
     def _relay(self, line: Line) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Explainer:
             routed = {each.request_id for each in events if isinstance(each, RouteDecided | AttemptEnded)}
             for each in events:
                 refused = isinstance(each, RequestFailed) and each.request_id not in routed
-                if (refused or isinstance(each, RouteDecided)) and _may_see(caller, each):
+                if (refused or isinstance(each, RouteDecided)) and may_see(caller, each):
                     return str(each.request_id)
         raise not_found('No request of yours is among the latest. Try `omniroute ask "Hello" -m MODEL`.')
 
@@ -43,7 +43,7 @@ class Explainer:
         attempts = [each for each in events if isinstance(each, AttemptEnded)]
         first = next((each for each in records if isinstance(each.event, RouteDecided | RequestFailed)), None)
         is_errand = first and isinstance(first.event, RequestFailed) and attempts  # A web search, say.
-        if first is None or is_errand or not _may_see(caller, first.event):
+        if first is None or is_errand or not may_see(caller, first.event):
             raise not_found(f"No routed request has the id {quoted(request_id)}.")
         guardrails = [each.describe() for each in events if isinstance(each, Violated)]
         if not isinstance(decided := first.event, RouteDecided):
@@ -53,13 +53,12 @@ class Explainer:
         scores = _scores(again.contest if again and matches else None)
         answer = next((attempt for attempt in attempts if attempt.final), None)
         failed = next((each for each in events if isinstance(each, RequestFailed)), None)
-        unfinished = "running" if records[0].position > self._started_at_position else "interrupted"
         finished = bool(answer or failed)
         return {
             "requestId": request_id,
             "at": iso(decided.now_ms),
             "requestedModel": decided.facts.model,
-            "status": "answered" if answer else "failed" if failed else unfinished,
+            "status": self.status(first, answer, failed),
             "summary": summary(route, attempts),
             "decision": {
                 "comboUsed": route.combo,
@@ -101,6 +100,10 @@ class Explainer:
             },
         }
 
+    def status(self, first: Record[Any], answer: AttemptEnded | None, failed: RequestFailed | None) -> str:
+        unfinished = "running" if first.position > self._started_at_position else "interrupted"
+        return "answered" if answer else "failed" if failed else unfinished
+
     async def state_at(self, at_ms: int) -> dict[str, Any]:
         position = await self._log.position_at(at_ms)
         planner, health = await self._router.world_at(Positions(position, position, position))
@@ -120,7 +123,7 @@ class Explainer:
             return None
 
 
-def _may_see(caller: Caller, event: RouteDecided | RequestFailed) -> bool:
+def may_see(caller: Caller, event: RouteDecided | RequestFailed) -> bool:
     return caller.sees_everyone or event.caller_id == caller.id
 
 

@@ -59,7 +59,8 @@ class Front:
             visit = scope["visit"] = Visit.of(exchange)
             self._guard.check_origin(exchange)
             # A local WebSocket gives its credential only after the daemon has proved itself.
-            if not (scope["type"] == "websocket" and visit.local and exchange.path in SOCKET_PATHS):
+            is_local_socket = scope["type"] == "websocket" and visit.local and exchange.path in SOCKET_PATHS
+            if not (is_local_socket or visit.demand == "page"):
                 scope["caller"] = self._guard.admit(visit)
             exchange.check_declared_size()
         except Exception as error:

@@ -41,7 +41,7 @@ class Visit:
     @classmethod
     def of(cls, exchange: Exchange) -> "Visit":
         if (prefix := rule_for(exchange.path)) is None:
-            raise not_found("Nothing is served here. The gateway is under /v1, and MCP at /mcp.")
+            raise not_found("Nothing is served here. The gateway is under /v1, MCP at /mcp, and pages at /dashboard.")
         demand = RULES[prefix][exchange.method not in ("GET", "HEAD")]
         return cls(demand, prefix.startswith(LOCAL_ONLY), _is_local(exchange), _credential_of(exchange))
 

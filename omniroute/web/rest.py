@@ -62,10 +62,14 @@ def json(value: object, status: int = 200, /, **headers: str) -> Response:
     return Response(jsonio.encode(value), status, headers, content_type="application/json")
 
 
+def refusal_of(error: Exception) -> Refusal:
+    return (
+        Refusal(error.code or 500, "http_error", error.name) if isinstance(error, HTTPException) else as_refusal(error)
+    )
+
+
 async def _render_error(error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        error = Refusal(error.code or 500, "http_error", error.name)
-    refusal = as_refusal(error)
+    refusal = refusal_of(error)
     shown: object = refusal.message
     if refusal.status == 400 and refusal.code != "wrong_transport":
         details = [{"field": refusal.field, "message": refusal.message}] if refusal.field else []

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-Demand = Literal["gateway", "transport", "usage", "read", "write", "admin"]
+Demand = Literal["gateway", "transport", "usage", "read", "write", "admin", "page"]
+"""A page takes no key: the dashboard has a sign-in of its own."""
 
 # For each prefix, what GET and HEAD need, and what other methods need. The longest matching prefix counts.
 RULES: dict[str, tuple[Demand, Demand]] = {
@@ -38,6 +39,8 @@ RULES: dict[str, tuple[Demand, Demand]] = {
     "/metrics": ("read", "admin"),
     "/api/guardrails": ("read", "admin"),
     "/api/approvals": ("read", "admin"),
+    "/api/plugins": ("read", "admin"),
+    "/dashboard": ("page", "page"),
     "/api/skills": ("read", "admin"),
     "/api/agent-skills": ("read", "admin"),
     "/api/gamification": ("read", "admin"),

@@ -84,6 +84,11 @@ EXPECTED = {
     **{f"GET /api/guardrails{rest}": READERS for rest in ("", "/violations")},
     "PATCH /api/guardrails": MANAGERS,
     "POST /api/guardrails/test": MANAGERS,
+    "POST /api/dashboard/links": {"owner"},
+    "GET /api/requests": READERS | {"all tools"},
+    "GET /api/mcp/sessions": MANAGERS,
+    "POST /api/context/preview": WRITERS,
+    "GET /api/plugins": READERS,
     "GET /api/approvals": READERS,
     "POST /api/approvals/x": {"owner"},
     "DELETE /api/approvals/x": MANAGERS,
@@ -123,6 +128,7 @@ async def test_every_route_admits_exactly_those_it_should(daemon, monkeypatch, r
         for rule in apps[0].url_map.iter_rules()
         for method in rule.methods - {"HEAD"}
     }
+    served -= {route for route in served if " /dashboard" in route}  # They take no key: see tests/dashboard.
     assert served == {route for route in EXPECTED if " /v1" not in route}
 
     nowhere = f"http://127.0.0.1:{closed_port()}"

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import trio
 from msgspec import Struct
 from quart import Blueprint, Response, request
 
 from omniroute.base import jsonio
+from omniroute.compression.options import Mode
+from omniroute.compression.recipe import Recipe
 from omniroute.compression.savings import Savings, Since
 from omniroute.compression.settings import CompressionSettings, describe
 from omniroute.web.rest import body, caller, json
@@ -13,6 +16,12 @@ from omniroute.web.rest import body, caller, json
 
 class _Query(Struct):
     since: Since = "all"
+
+
+class _Sample(Struct):
+    text: str
+    command: str | None = None
+    mode: Mode = "rtk"
 
 
 def routes(settings: CompressionSettings, savings: Savings) -> Blueprint:
@@ -29,6 +38,14 @@ def routes(settings: CompressionSettings, savings: Savings) -> Blueprint:
     @api.get("/context/analytics")
     async def analytics() -> Response:
         return json(await savings.summary(jsonio.convert(request.args.to_dict(), _Query).since, caller()))
+
+    @api.post("/context/preview")
+    async def preview() -> Response:
+        sample = await body(_Sample)
+        recipe = Recipe.of_mode(sample.mode, settings.state.values, settings.refresh())
+        short = await trio.to_thread.run_sync(recipe.any_text, sample.text, sample.command, abandon_on_cancel=True)
+        sizes = {"bytesBefore": len(sample.text.encode()), "bytesAfter": len(short.text.encode())}
+        return json({"text": short.text, "engine": short.engine, **sizes})
 
     @api.get("/context/combos")
     async def list_pipelines() -> Response:

@@ -30,6 +30,10 @@ def routes(extensions: Extensions) -> Blueprint:
     async def revoke(sha256: str) -> Response:
         return json({"revoked": [each.subject for each in await extensions.revoke(sha256, caller())]})
 
+    @api.get("/api/plugins")
+    async def list_plugins() -> Response:
+        return json({"plugins": extensions.plugins.describe_all()})
+
     @api.post("/api/skills")
     async def add_skill() -> Response:
         new = await body(_NewSkill)

@@ -2,11 +2,12 @@
 
 from quart import Blueprint, Response, request
 
+from omniroute.base.clock import iso
 from omniroute.mcp_server.status import McpStatus
 from omniroute.mcp_server.switchboard import Switchboard
 from omniroute.tools.audit import AuditBook
 from omniroute.tools.toolbox import Client, Toolbox
-from omniroute.web.rest import body, caller, json, paging, visit
+from omniroute.web.rest import body, caller, json, page, paging, visit
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
@@ -17,6 +18,14 @@ def routes(board: Switchboard, status: McpStatus, toolbox: Toolbox, audit: Audit
     @api.get("/mcp/status")
     async def get_status() -> Response:
         return json(await status.report())
+
+    @api.get("/mcp/sessions")
+    async def list_sessions() -> Response:
+        shown = [
+            {"apiKeyId": it.caller_id, "transport": it.transport, "version": it.version, "seenAt": iso(it.seen_ms)}
+            for it in page(sorted(board.sessions.live(), key=lambda it: -it.seen_ms))
+        ]
+        return json({"sessions": shown})
 
     @api.get("/mcp/tools")
     async def list_tools() -> Response:

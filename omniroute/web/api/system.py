@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from quart import Blueprint, Response
+from quart import Blueprint, Response, request
 
 from eventlog import EventLog
 from omniroute.access.settings import Settings
 from omniroute.gateway.vitals import Vitals
 from omniroute.routing.explain import Explainer
-from omniroute.web.rest import body, caller, json
+from omniroute.routing.recent import recent
+from omniroute.web.rest import body, caller, json, paging
 
 
 def routes(
@@ -38,6 +39,11 @@ def routes(
     @api.route("/settings", methods=["PATCH", "PUT"])
     async def update_settings() -> Response:
         return json(await settings.update(await body(dict[str, Any]), caller()))
+
+    @api.get("/requests")
+    async def list_requests() -> Response:
+        before = min(max(request.args.get("before", 0, type=int), 0), 2**62) or None
+        return json(await recent(log, explainer, caller(), paging(default=50, most=200)[1], before))
 
     @api.get("/requests/<path:request_id>")
     async def explain(request_id: str) -> Response:
