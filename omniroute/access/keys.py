@@ -55,14 +55,14 @@ class KeyRing:
         return found[0]
 
 
-@event("keys", "saved")
+@event("keys", "saved", topic="key.digest")
 @frozen
 class KeySaved:
     key: Key
     by: str
 
 
-@event("keys", "removed")
+@event("keys", "removed", topic="digest")
 @frozen
 class KeyRemoved:
     digest: str
@@ -131,13 +131,26 @@ class Keys(Keeper[KeyRing]):
         now_ms, secret = self._clock(), OWN_KEY_PREFIXES[rank is not None] + secrets.token_hex(24)
         caller = Caller(new_id("key", now_ms), () if rank else (COMPLETIONS,), rank, expires_ms=by.expires_ms)
         blank = Key("", _digest(secret), f"{secret[:12]}****{secret[-4:]}", caller, rank is not None, True, now_ms)
+        return await self._save(lambda ring: _if_room(ring, blank), spec, by), secret
 
-        def build(ring: KeyRing) -> Key:
-            if len(ring.by_digest) >= MAX_KEYS:
-                raise invalid(None, f"There are {MAX_KEYS} keys already, which is the limit.")
-            return blank
+    def by_hash(self, ring: KeyRing, digest: str, id: str | None, by: Caller) -> Key:
+        """A key that was made elsewhere, with nothing set yet. Nothing is saved."""
+        if not by.is_owner:
+            raise Refusal(403, "AUTH_SCOPE", "Only the owner may add a key by its hash.")
+        if digest == _digest(""):
+            raise invalid("sha256", "is the hash of an empty text, which would let in every caller with no key")
+        now_ms = self._clock()
+        return _if_room(ring, Key("", digest, "****", Caller(id or new_id("key", now_ms), ()), False, True, now_ms))
 
-        return await self._save(build, spec, by), secret
+    def changed(self, key: Key, spec: KeySpec, by: Caller, *, may_have_expired: bool = False) -> Key:
+        """What a change would make of a key. Nothing is saved."""
+        key = _changed(key, spec, self._clock(), may_have_expired)
+        if spec not in (KeySpec(is_active=False), KeySpec(is_banned=True)):
+            _check_within(key.caller, by)
+        return key
+
+    def knows(self, credential: str) -> bool:
+        return _digest(credential) in self.state.by_digest
 
     async def edit(self, id_or_name: str, spec: KeySpec, by: Caller) -> Key:
         if spec == KeySpec():
@@ -151,9 +164,7 @@ class Keys(Keeper[KeyRing]):
         saved: list[Key] = []
 
         def decide(ring: KeyRing) -> list[object]:
-            saved.append(key := _changed(find(ring), spec, self._clock()))
-            if spec not in (KeySpec(is_active=False), KeySpec(is_banned=True)):
-                _check_within(key.caller, by)
+            saved.append(key := self.changed(find(ring), spec, by))
             return [KeySaved(key, by.id)]
 
         await self.change(decide)
@@ -164,7 +175,13 @@ def _digest(credential: str) -> str:
     return hashlib.sha256(credential.encode()).hexdigest()
 
 
-def _changed(key: Key, spec: KeySpec, now_ms: int) -> Key:
+def _if_room(ring: KeyRing, key: Key) -> Key:
+    if len(ring.by_digest) >= MAX_KEYS:
+        raise invalid(None, f"There are {MAX_KEYS} keys already, which is the limit.")
+    return key
+
+
+def _changed(key: Key, spec: KeySpec, now_ms: int, may_have_expired: bool) -> Key:
     caller = key.caller
     if spec.scopes is not UNSET:
         if key.is_token:
@@ -176,7 +193,7 @@ def _changed(key: Key, spec: KeySpec, now_ms: int) -> Key:
     if spec.expires_at is not UNSET:
         at = spec.expires_at
         caller = evolve(caller, expires_ms=epoch_ms(at.replace(tzinfo=at.tzinfo or UTC)) if at else None)
-        if at and not now_ms < (caller.expires_ms or 0) < now_ms * 100:
+        if at and not (0 if may_have_expired else now_ms) < (caller.expires_ms or 0) < now_ms * 100:
             raise invalid("expiresAt", "must lie in the future, and not thousands of years ahead")
     if spec.rate_limits is not UNSET:
         caller = evolve(caller, rate_limits=tuple(RateLimit(it.limit, it.window) for it in spec.rate_limits or ()))

@@ -53,7 +53,7 @@ class Values(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
             )
 
 
-@event("settings", "changed")
+@event("settings", "changed", topic="name")
 @frozen
 class SettingChanged:
     name: str
@@ -84,6 +84,15 @@ def _check(name: str, value: Any, caller: Caller) -> None:
         raise invalid(name, f"must be an http:// or https:// URL with no password or query{path}")
 
 
+def settings_changes(values: Values, changes: Mapping[str, Any], caller: Caller) -> list[SettingChanged]:
+    old = msgspec.to_builtins(values)
+    new = msgspec.to_builtins(jsonio.convert({**old, **changes}, Values))
+    changed = [SettingChanged(name, value, caller.id) for name, value in new.items() if value != old[name]]
+    for change in changed:
+        _check(change.name, change.value, caller)
+    return changed
+
+
 class Settings(Keeper[Values]):
     def __init__(self, log: EventLog) -> None:
         super().__init__(log, Fold("settings", Values(), _fold), sync=True)
@@ -91,17 +100,11 @@ class Settings(Keeper[Values]):
 
     async def update(self, changes: Mapping[str, Any], caller: Caller) -> Values:
         """All or nothing. An unknown name is refused, since it may have been meant as a budget."""
-
-        def decide(values: Values) -> list[SettingChanged]:
-            old = msgspec.to_builtins(values)
-            new = msgspec.to_builtins(jsonio.convert({**old, **changes}, Values))
-            changed = [SettingChanged(name, value, caller.id) for name, value in new.items() if value != old[name]]
-            for change in changed:
-                _check(change.name, change.value, caller)
-            return changed
-
         with trio.CancelScope(shield=True):
-            values = await self.change(decide)
-            for follow in self.after_change:
-                await follow()
+            values = await self.change(lambda values: settings_changes(values, changes, caller))
+            await self.announce()
         return values
+
+    async def announce(self) -> None:
+        for follow in self.after_change:
+            await follow()

@@ -46,6 +46,10 @@ class Vault:
         """Keep a secret for this run only."""
         self._known[name] = secret
 
+    def forget(self, name: str) -> None:
+        """For a secret that was sealed, and then not stored."""
+        del self._known[name]
+
     def reveal(self, name: str) -> str:
         return self._known[name]
 

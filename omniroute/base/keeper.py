@@ -1,8 +1,8 @@
 """The actor that owns one stream's state: decide, append, fold, reply."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Generic, NoReturn, TypeVar
 
 import trio
 from attrs import frozen
@@ -38,8 +38,9 @@ class Keeper(Generic[S]):
         self.position = 0
         self.child = Child(fold.stream, self._run)
         self._log = log
-        self._fold = fold
+        self.fold = fold
         self._sync = sync
+        self._turn = trio.Lock()
         self._mailbox = Mailbox[_Change[S]](MAILBOX_CAPACITY)
         self._events_until_snapshot = SNAPSHOT_AFTER_EVENTS
 
@@ -49,14 +50,25 @@ class Keeper(Generic[S]):
 
     async def state_at(self, position: int) -> S:
         """Rebuilt from the log, never taken from memory."""
-        return (await replay(self._log, self._fold, position)).state
+        return (await replay(self._log, self.fold, position)).state
 
     async def _run(self, *, task_status: trio.TaskStatus[None]) -> NoReturn:
-        replayed = await replay(self._log, self._fold)
-        self.state, self.position = replayed.state, replayed.position
+        async with self._turn:
+            replayed = await replay(self._log, self.fold)
+            self.state, self.position = replayed.state, replayed.position
         self._events_until_snapshot = SNAPSHOT_AFTER_EVENTS - replayed.events_since_snapshot
         task_status.started()
-        await self._mailbox.serve(self._handle)
+        await self._mailbox.serve(self._handle_in_turn)
+
+    async def _handle_in_turn(self, changes: list[_Change[S]]) -> None:
+        try:
+            self._turn.acquire_nowait()  # Spares every request a trip through the scheduler.
+        except trio.WouldBlock:
+            await self._turn.acquire()
+        try:
+            await self._handle(changes)
+        finally:
+            self._turn.release()
 
     async def _handle(self, changes: list[_Change[S]]) -> None:
         state = self.state
@@ -74,7 +86,7 @@ class Keeper(Generic[S]):
                     side.append(each)
                 else:
                     events.append(each)
-                    state = self._fold.step(state, each)
+                    state = self.fold.step(state, each)
             answers.append(state)
         if events:
             try:
@@ -92,9 +104,52 @@ class Keeper(Generic[S]):
         self._events_until_snapshot -= new_events
         if self._events_until_snapshot <= 0:
             with suppress(StorageError):
-                size = await save_snapshot(self._log, self._fold, self.state, self.position)
+                size = await save_snapshot(self._log, self.fold, self.state, self.position)
                 # A large state is saved less often, so snapshots never outgrow the events that they stand for.
                 self._events_until_snapshot = max(SNAPSHOT_AFTER_EVENTS, size // SNAPSHOT_BYTES_PER_EVENT)
+
+
+class Draft:
+    """Changes to several keepers of one log. Each decision sees those before it, and nobody else does."""
+
+    def __init__(self, states: Mapping[Keeper[Any], Any]) -> None:
+        self.states = dict(states)
+        self.events: list[tuple[Keeper[Any], object]] = []
+        self.side: list[SideWrite] = []
+
+    def state(self, keeper: Keeper[S]) -> S:
+        state: S = self.states[keeper]
+        return state
+
+    def add(self, keeper: Keeper[Any], decided: Iterable[object]) -> None:
+        for each in decided:
+            if isinstance(each, SideWrite):
+                self.side.append(each)
+            else:
+                self.events.append((keeper, each))
+                self.states[keeper] = keeper.fold.step(self.states[keeper], each)
+
+    async def commit(self) -> None:
+        """One transaction, after which all the states change in the same instant. Call it within `together`."""
+        if not self.events:
+            return
+        with trio.CancelScope(shield=True):
+            log = self.events[0][0]._log
+            records = await log.append([event for _, event in self.events], side=self.side, sync=True)
+            for (keeper, _), record in zip(self.events, records, strict=True):
+                keeper.state, keeper.position = self.states[keeper], record.position
+                keeper._events_until_snapshot -= 1
+            for keeper in self.states:
+                await keeper._snapshot_if_due(0)
+
+
+@asynccontextmanager
+async def together(keepers: Sequence[Keeper[Any]]) -> AsyncIterator[Draft]:
+    """Other changes to these keepers wait meanwhile. Readers do not."""
+    async with AsyncExitStack() as turns:
+        for keeper in sorted(keepers, key=lambda each: each.fold.stream):  # One order for all, so none deadlock.
+            await turns.enter_async_context(keeper._turn)
+        yield Draft({keeper: keeper.state for keeper in keepers})
 
 
 def without(mapping: Mapping[K, V], key: K) -> dict[K, V]:

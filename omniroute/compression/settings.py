@@ -44,6 +44,37 @@ class Configured:
             raise not_found(f"No compression combo has the id or name {quoted(id_or_name)}.")
         return found
 
+    def knows(self, name: str) -> bool:
+        """Whether it names a mode or a pipeline."""
+        return name in MODES or self.pipeline(name) is not None
+
+    def with_values(self, values: Values, filters: tuple[CustomFilter, ...]) -> "Configured":
+        if values.compression_combo_id and not self.pipeline(values.compression_combo_id):
+            raise invalid("compressionComboId", "names no compression combo")
+        known = {*built_in(), *(each.id for each in filters)}
+        if unknown := _named_filters(values) - _named_filters(self.values) - known:
+            raise invalid("rtkConfig", f"no filter is named {quoted(min(unknown))}")
+        return evolve(self, values=values)
+
+    def with_pipeline(self, old: Pipeline | None, new: Pipeline) -> "Configured":
+        others = [each for each in self.pipelines if each is not old]
+        if new.name.lower() in (*MODES, *_ENGINES, "default") or self.pipeline(new.name) not in (None, old):
+            raise Refusal(400, "name_taken", f"{quoted(new.name)} already names a mode or a combo.", field="name")
+        if len(others) >= MAX_PIPELINES:
+            raise invalid(None, f"There are {MAX_PIPELINES} compression combos already, which is the limit.")
+        if old and old.is_default and not new.is_default:
+            raise invalid("isDefault", "make another combo the default instead")
+        others = [msgspec.structs.replace(each, is_default=each.is_default and not new.is_default) for each in others]
+        ordered = sorted([*others, new], key=lambda each: (not each.is_default, each.name.lower()))
+        values = msgspec.structs.replace(self.values, stacked_pipeline=new.pipeline) if new.is_default else self.values
+        return evolve(self, values=values, pipelines=tuple(ordered))
+
+    def without_pipeline(self, id_or_name: str) -> "Configured":
+        doomed = self.require(id_or_name)
+        if doomed.is_default or doomed is self.pipeline(self.values.compression_combo_id):
+            raise Refusal(409, "in_use", f"{quoted(doomed.name)} is the default, or compressionComboId names it.")
+        return evolve(self, pipelines=tuple(each for each in self.pipelines if each is not doomed))
+
 
 EVENTS = (Configured,)
 
@@ -88,10 +119,6 @@ class CompressionSettings(Keeper[Configured]):
             return Choice(recipe, "auto-trigger", values.auto_trigger_tokens)
         return Choice(default, "default") if default else None
 
-    def knows(self, name: str) -> bool:
-        """Whether it names a mode or a pipeline."""
-        return name in MODES or self.state.pipeline(name) is not None
-
     def refresh(self) -> tuple[CustomFilter, ...]:
         """Follows the settings, and the filter files."""
         stamp: list[object] = [self.position]
@@ -112,58 +139,33 @@ class CompressionSettings(Keeper[Configured]):
         def decide(state: Configured) -> list[object]:
             old = msgspec.to_builtins(state.values)
             groups = {name: old[name] | own for name, own in changes.items() if _is_group(name, own, old)}
-            values = jsonio.convert({**old, **changes, **groups}, Values)
-            if values.compression_combo_id and not state.pipeline(values.compression_combo_id):
-                raise invalid("compressionComboId", "names no compression combo")
-            known = {*built_in(), *(each.id for each in self.refresh())}
-            if unknown := _named_filters(values) - _named_filters(state.values) - known:
-                raise invalid("rtkConfig", f"no filter is named {quoted(min(unknown))}")
-            return [] if values == state.values else [evolve(state, values=values, by=caller.id)]
+            new = state.with_values(jsonio.convert({**old, **changes, **groups}, Values), self.refresh())
+            return [] if new == state else [evolve(new, by=caller.id)]
 
         return (await self.change(decide)).values
 
     async def save_pipeline(self, id_or_name: str | None, fields: Mapping[str, Any], caller: Caller) -> Pipeline:
-        now, saved = iso(self._clock()), list[Pipeline]()
+        saved = list[Pipeline]()
 
         def decide(state: Configured) -> list[object]:
             old = state.require(id_or_name) if id_or_name else None
-            own = {
-                "id": old.id if old else new_id("pipeline", self._clock()),
-                "createdAt": old.created_at if old else now,
-            }
-            saved.append(
-                new := jsonio.convert({**(msgspec.to_builtins(old) or {}), **fields, **own, "updatedAt": now}, Pipeline)
-            )
-            others = [each for each in state.pipelines if each is not old]
-            if new.name.lower() in (*MODES, *_ENGINES, "default") or state.pipeline(new.name) not in (None, old):
-                raise Refusal(400, "name_taken", f"{quoted(new.name)} already names a mode or a combo.", field="name")
-            if len(others) >= MAX_PIPELINES:
-                raise invalid(None, f"There are {MAX_PIPELINES} compression combos already, which is the limit.")
-            if old and old.is_default and not new.is_default:
-                raise invalid("isDefault", "make another combo the default instead")
-            others = [
-                msgspec.structs.replace(each, is_default=each.is_default and not new.is_default) for each in others
-            ]
-            ordered = sorted([*others, new], key=lambda each: (not each.is_default, each.name.lower()))
-            values = (
-                msgspec.structs.replace(state.values, stacked_pipeline=new.pipeline) if new.is_default else state.values
-            )
-            return [Configured(values, tuple(ordered), caller.id)]
+            saved.append(new := self.stamped(old, {**(msgspec.to_builtins(old) or {}), **fields}))
+            return [evolve(state.with_pipeline(old, new), by=caller.id)]
 
         await self.change(decide)
         return saved[0]
 
     async def remove_pipeline(self, id_or_name: str, caller: Caller) -> None:
-        def decide(state: Configured) -> list[object]:
-            if (doomed := state.require(id_or_name)).is_default or doomed is state.pipeline(
-                state.values.compression_combo_id
-            ):
-                raise Refusal(409, "in_use", f"{quoted(doomed.name)} is the default, or compressionComboId names it.")
-            return [
-                evolve(state, pipelines=tuple(each for each in state.pipelines if each is not doomed), by=caller.id)
-            ]
+        await self.change(lambda state: [evolve(state.without_pipeline(id_or_name), by=caller.id)])
 
-        await self.change(decide)
+    def stamped(self, old: Pipeline | None, fields: Mapping[str, Any], id: str | None = None) -> Pipeline:
+        """The pipeline that takes the place of `old`. Nothing is saved."""
+        now = iso(self._clock())
+        own = {
+            "id": old.id if old else id or new_id("pipeline", self._clock()),
+            "createdAt": old.created_at if old else now,
+        }
+        return jsonio.convert({**fields, **own, "updatedAt": now}, Pipeline)
 
     def _recipe(self, name: str | None) -> Recipe | None:
         """By a mode's name, or a pipeline's. It is the same object for as long as it means the same."""

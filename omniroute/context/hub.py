@@ -67,17 +67,17 @@ class SourceHub:
 
     async def set(self, name: str, fields: Mapping[str, Any], caller: Caller) -> None:
         await self.sources.set(name, fields, caller, self._trials.get(name))
-        await self._follow(name)
+        await self.follow(name)
 
     async def remove(self, name: str, caller: Caller) -> None:
         await self.sources.remove(name, caller)
-        await self._follow(name)
+        await self.follow(name)
 
     def close(self) -> None:
         for database in self._databases:
             database.close()
 
-    async def _follow(self, name: str) -> None:
+    async def follow(self, name: str) -> None:
         if name == "local-corpus":
             self._corpus.follow_settings()
         elif name == "semantic":

@@ -37,7 +37,7 @@ class SourceBook:
     entries: Mapping[str, Entry] = Factory(dict)
 
 
-@event("sources", "set")
+@event("sources", "set", topic="name")
 @frozen
 class SourceSet:
     name: str
@@ -72,10 +72,10 @@ class Sources(Keeper[SourceBook]):
         self._vault = vault
         self._clock = clock
         self._own_port = own_port
-        self._editing = trio.Lock()
+        self.editing = trio.Lock()
 
-    def find(self, name: str, type: type[T]) -> Source[T] | None:
-        if (entry := self.state.entries.get(name)) is None:
+    def find(self, name: str, type: type[T], book: SourceBook | None = None) -> Source[T] | None:
+        if (entry := (book or self.state).entries.get(name)) is None:
             return None if KINDS[name].setup else Source(name, type())
         token = self._vault.reveal(entry.secret_id) if entry.secret_id else ""
         options: Any = _options(name, entry.values)
@@ -93,40 +93,48 @@ class Sources(Keeper[SourceBook]):
 
     async def set(self, name: str, fields: Mapping[str, Any], caller: Caller, trial: Trial | None) -> None:
         """Merges into the old settings, and `null` restores a default. A failed trial leaves them as they were."""
-        async with self._editing:
-            before = self.find(_known(name), KINDS[name].options)
-            old = self.state.entries.get(name) or Entry({}, None, self._clock())
-            given = {field: self._checked(field, value) for field, value in fields.items()}
-            token = given.pop("token", before.token if before else None) or ""
-            values = {field: value for field, value in (old.values | given).items() if value is not None}
-            if before and _origin(before.options) != _origin(_options(name, values)):
-                if token and "token" not in fields:
-                    raise invalid("token", "must be given again, since baseUrl names another server")
-                values = values if "certificateSha256" in given else without(values, "certificateSha256")
-            source = Source(name, _options(name, values), token)
-            _check_whole(source)
-            entry = evolve(old, values=values | dict(await trial(source) if trial else {}))
-            if "token" not in fields:
-                await self._commit(name, entry, caller)
-            elif token:
-                sealed = self._vault.seal(token)
-                await self._commit(name, evolve(entry, secret_id=sealed.key), caller, sealed)
-            else:
-                await self._commit(name, evolve(entry, secret_id=None), caller)
+        async with self.editing:
+            source, entry = self.prepared(self.state, name, fields)
+            entry = evolve(entry, values=entry.values | dict(await trial(source) if trial else {}))
+            await self._commit(self.setting(name, entry, source.token if "token" in fields else None, caller))
 
     async def remove(self, name: str, caller: Caller) -> None:
-        async with self._editing:
+        async with self.editing:
             if _known(name) in self.state.entries:
-                await self._commit(name, None, caller)
+                await self._commit(self.setting(name, None, None, caller))
 
-    async def _commit(self, name: str, entry: Entry | None, caller: Caller, *sealed: SideWrite) -> None:
+    def prepared(self, book: SourceBook, name: str, fields: Mapping[str, Any]) -> tuple[Source[Options], Entry]:
+        """What a change would make of a source. Hold `editing` until it is saved."""
+        before = self.find(_known(name), KINDS[name].options, book)
+        old = book.entries.get(name) or Entry({}, None, self._clock())
+        given = {field: self._checked(field, value) for field, value in fields.items()}
+        token = given.pop("token", before.token if before else None) or ""
+        values = {field: value for field, value in (old.values | given).items() if value is not None}
+        if before and _origin(before.options) != _origin(_options(name, values)):
+            if token and "token" not in fields:
+                raise invalid("token", "must be given again, since baseUrl names another server")
+            values = values if "certificateSha256" in given else without(values, "certificateSha256")
+        source = Source(name, _options(name, values), token)
+        _check_whole(source)
+        return source, evolve(old, values=values)
+
+    def setting(self, name: str, entry: Entry | None, token: str | None, caller: Caller) -> list[object]:
+        """The event and its side writes. A `token` of `None` keeps the stored one, and an empty one erases it."""
+        sealed = [self._vault.seal(token)] if token else []
+        if entry and token is not None:
+            entry = evolve(entry, secret_id=sealed[0].key if sealed else None)
         old = self.state.entries.get(name)
         gone = old.secret_id if old and old.secret_id != (entry and entry.secret_id) else None
-        erased = [SideWrite(gone, None)] if gone else []
-        with trio.CancelScope(shield=True):
-            await self.change(lambda _: [SourceSet(name, entry, caller.id), *sealed, *erased])
+        return [SourceSet(name, entry, caller.id), *sealed, *([SideWrite(gone, None)] if gone else [])]
+
+    def announce(self) -> None:
         self.changed.set()
         self.changed = trio.Event()
+
+    async def _commit(self, decided: list[object]) -> None:
+        with trio.CancelScope(shield=True):
+            await self.change(lambda _: decided)
+        self.announce()
 
     def _checked(self, field: str, value: Any) -> Any:
         if value is None or not (field in ("token", "baseUrl") or field.endswith("Path")):

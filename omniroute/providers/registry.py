@@ -54,21 +54,21 @@ class Providers(Keeper[Roster]):
             base_url = spec.base_url or (spec.provider_specific_data or {}).get("baseUrl")
             if spec.provider is None:
                 _check_free(roster, spec.name, replace=spec.replace)
-                provider, key_name = self._new(spec.name, spec.preset, spec.kind, base_url), FIRST_KEY
+                provider, key_name = self.blank(spec.name, spec.preset, spec.kind, base_url), FIRST_KEY
             else:
                 if (name := name_in_node_id(spec.provider)) != spec.provider:
                     require_provider(roster, name)
-                provider = _stored(roster, name) if roster.get(name) else self._new(name, None, spec.kind, base_url)
+                provider = _stored(roster, name) if roster.get(name) else self.blank(name, None, spec.kind, base_url)
                 if (
                     base_url
-                    and self._new(name, provider.preset_name, provider.kind, base_url).base_url != provider.base_url
+                    and self.blank(name, provider.preset_name, provider.kind, base_url).base_url != provider.base_url
                 ):
                     raise invalid("baseUrl", f"is not that of {name}. Add a provider with another name")
-                key_name = _new_key_name(provider, spec.name)
+                key_name = new_key_name(provider, spec.name)
                 if not spec.api_key and provider.preset.key_variable:
                     raise invalid("apiKey", "is required")
             provider = evolve(provider, keys=(*provider.keys, ProviderKey(key_name, None)))
-            return self._changed(provider, key_name, spec, sealed)
+            return self.changed(provider, key_name, spec, sealed)
 
         provider = await self._save(build, caller)
         return provider, provider.keys[-1]
@@ -76,7 +76,7 @@ class Providers(Keeper[Roster]):
     async def add_node(self, spec: NodeSpec, caller: Caller) -> Provider:
         def build(roster: Roster, sealed: list[SideWrite]) -> Provider:
             _check_free(roster, spec.prefix, replace=False)
-            return self._new(spec.prefix, None, spec.kind, spec.base_url)
+            return self.blank(spec.prefix, None, spec.kind, spec.base_url)
 
         return await self._save(build, caller)
 
@@ -90,7 +90,7 @@ class Providers(Keeper[Roster]):
                     None, f"{provider.name} has {len(provider.keys)} keys. Name one, as {provider.name}:NAME."
                 )
             key_name = key.name if key else provider.keys[0].name if changes.concerns_a_key else ""
-            return self._changed(_stored(roster, provider.name), key_name, changes, sealed)
+            return self.changed(_stored(roster, provider.name), key_name, changes, sealed)
 
         return await self._save(build, caller)
 
@@ -101,7 +101,7 @@ class Providers(Keeper[Roster]):
             new = evolve(old, keys=tuple(each for each in old.keys if each != key)) if key else None
             return [
                 ProviderSaved(new, caller.id) if new else ProviderRemoved(old.name, caller.id),
-                *_erasures(old, new),
+                *erasures(old, new),
             ]
 
         await self.change(decide)
@@ -140,7 +140,7 @@ class Providers(Keeper[Roster]):
                 continue
             try:
                 # A key that is meant for another host must not go to the vendor's.
-                provider = self._new(name, name, preset.kind, environ.get(preset.url_variable or ""))
+                provider = self.blank(name, name, preset.kind, environ.get(preset.url_variable or ""))
                 self._vault.hold(f"environment/{name}", checked_key(key))
             except Refusal as refusal:
                 logger.warning("%s is not used (%s)", preset.key_variable, refusal.message)
@@ -169,12 +169,12 @@ class Providers(Keeper[Roster]):
         def decide(roster: Roster) -> list[object]:
             sealed: list[SideWrite] = []
             built.append(new := build(roster, sealed))
-            return [ProviderSaved(new, caller.id), *sealed, *_erasures(roster.stored.get(new.name), new)]
+            return [ProviderSaved(new, caller.id), *sealed, *erasures(roster.stored.get(new.name), new)]
 
         await self.change(decide)
         return built[0]
 
-    def _new(self, name: str, preset_name: str | None, kind: Kind | None, base_url: object) -> Provider:
+    def blank(self, name: str, preset_name: str | None, kind: Kind | None, base_url: object) -> Provider:
         if not _NAME.fullmatch(name) or name in RESERVED_NAMES or name_in_node_id(name) != name:
             raise invalid("name", "must be 1 to 64 letters, digits, '_', '.' or '-', and not 'combo' or 'auto'")
         if preset_name and preset_name not in PRESETS:
@@ -188,9 +188,7 @@ class Providers(Keeper[Roster]):
         kind = kind or kind_at(url, preset_named(preset_name).kind)
         return Provider(name, kind, as_root(url, kind, preset_name), preset_name, ())
 
-    def _changed(
-        self, provider: Provider, key_name: str, changes: ProviderChanges, sealed: list[SideWrite]
-    ) -> Provider:
+    def changed(self, provider: Provider, key_name: str, changes: ProviderChanges, sealed: list[SideWrite]) -> Provider:
         def seal(secret: str) -> str:
             sealed.append(self._vault.seal(secret))
             return sealed[-1].key
@@ -235,7 +233,7 @@ def _check_free(roster: Roster, name: str, *, replace: bool) -> None:
         raise Refusal(409, "name_taken", message, field="name")
 
 
-def _new_key_name(provider: Provider, label: str) -> str:
+def new_key_name(provider: Provider, label: str) -> str:
     name = re.sub(r"[^a-z0-9_.]+", "-", label.lower()).strip("-")[:40] or f"key{len(provider.keys) + 1}"
     if provider.key(name):
         raise Refusal(409, "name_taken", f"{provider.name}:{name} exists already.", field="name")
@@ -244,6 +242,6 @@ def _new_key_name(provider: Provider, label: str) -> str:
     return name
 
 
-def _erasures(old: Provider | None, new: Provider | None) -> list[SideWrite]:
+def erasures(old: Provider | None, new: Provider | None) -> list[SideWrite]:
     unused = (old.secret_ids() if old else set()) - (new.secret_ids() if new else set())
     return [SideWrite(secret_id, None) for secret_id in unused]

@@ -123,14 +123,14 @@ class Roster:
         return self.models.get(f"{provider}/{model}", NOTHING_DECLARED)
 
 
-@event("providers", "saved")
+@event("providers", "saved", topic="provider.name")
 @frozen
 class ProviderSaved:
     provider: Provider
     by: str
 
 
-@event("providers", "removed")
+@event("providers", "removed", topic="name")
 @frozen
 class ProviderRemoved:
     name: str
@@ -145,7 +145,7 @@ class EnvironmentSeen:
     providers: Mapping[str, Provider]
 
 
-@event("providers", "model_declared")
+@event("providers", "model_declared", topic="target")
 @frozen
 class ModelDeclared:
     target: str
@@ -153,7 +153,7 @@ class ModelDeclared:
     by: str
 
 
-@event("providers", "model_forgotten")
+@event("providers", "model_forgotten", topic="target")
 @frozen
 class ModelForgotten:
     target: str

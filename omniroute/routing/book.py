@@ -66,18 +66,19 @@ class ComboBook:
         return ComboBook({each.name: each for each in by_id.values()})
 
 
-@event("combos", "saved")
+@event("combos", "saved", topic="combo.id")
 @frozen
 class ComboSaved:
     combo: Combo
     by: str
 
 
-@event("combos", "removed")
+@event("combos", "removed", topic="id")
 @frozen
 class ComboRemoved:
     name: str
     by: str
+    id: str | None = None
 
 
 EVENTS = (ComboSaved, ComboRemoved)

@@ -1,7 +1,7 @@
 """The actor that owns the combos, and the rules that a combo must meet."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -13,9 +13,10 @@ from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.clock import Clock, new_id
 from omniroute.base.errors import Refusal, invalid, quoted
-from omniroute.base.keeper import Keeper
+from omniroute.base.keeper import Draft, Keeper
 from omniroute.compression.settings import CompressionSettings
 from omniroute.providers.registry import RESERVED_NAMES, Providers, split_target
+from omniroute.providers.roster import Roster
 from omniroute.providers.specs import name_in_node_id
 from omniroute.routing.book import BOOK, NESTED, Combo, ComboBook, ComboRemoved, ComboSaved, Step
 from omniroute.routing.options import ALIASES, ENSEMBLES, Config, Strategy
@@ -68,14 +69,12 @@ class Combos(Keeper[ComboBook]):
         if spec.name is None or spec.models is None:
             raise invalid("name" if spec.name is None else "models", "is required")
 
-        def build(book: ComboBook) -> Combo:
-            if len(book.by_name) >= MAX_COMBOS:
-                raise invalid(None, f"There are {MAX_COMBOS} combos already, which is the limit.")
-            return self.changed(
-                Combo(new_id("combo", self._clock()), "", "priority", (), created_ms=self._clock()), spec, book
-            )
+        return await self.save(lambda book: self.changed(self.blank(book), spec, book), caller)
 
-        return await self.save(build, caller)
+    def blank(self, book: ComboBook) -> Combo:
+        if len(book.by_name) >= MAX_COMBOS:
+            raise invalid(None, f"There are {MAX_COMBOS} combos already, which is the limit.")
+        return Combo(new_id("combo", self._clock()), "", "priority", (), created_ms=self._clock())
 
     async def edit(self, id_or_name: str, spec: ComboSpec, caller: Caller) -> Combo:
         if spec == ComboSpec():
@@ -84,20 +83,22 @@ class Combos(Keeper[ComboBook]):
 
     async def remove(self, id_or_name: str, caller: Caller) -> None:
         def decide(book: ComboBook) -> list[object]:
-            name = book.require(id_or_name).name
+            name = (doomed := book.require(id_or_name)).name
             if users := [combo.name for combo in book.by_name.values() if name in combo.nested()]:
                 raise Refusal(409, "in_use", f"{quoted(name)} is a member of {quoted(users[0])}. Edit that first.")
-            return [ComboRemoved(name, caller.id)]
+            return [ComboRemoved(name, caller.id, doomed.id)]
 
         await self.change(decide)
 
-    def changed(self, old: Combo, spec: ComboSpec, book: ComboBook) -> Combo:
-        """What a change would make of a combo. Nothing is saved."""
+    def changed(self, old: Combo, spec: ComboSpec, book: ComboBook, draft: Draft | None = None) -> Combo:
+        """What a change would make of a combo, among the providers and pipelines of `draft`. Nothing is saved."""
+        roster = draft.state(self._providers) if draft else self._providers.state
+        compression = draft.state(self._compression) if draft else self._compression.state
         if spec.system_message:
             raise invalid("system_message", "is not supported, since no prompt may enter the log")
         changes = given(description=spec.description, active=spec.is_active)
         if spec.name is not None and (spec.name.strip() != old.name or not old.name):
-            changes["name"] = self._free_name(spec.name.strip(), book)
+            changes["name"] = _free_name(spec.name.strip(), book, roster)
         if spec.strategy is not None:
             changes["strategy"] = _strategy(ALIASES.get(spec.strategy, spec.strategy))
         if spec.models is not None:
@@ -110,7 +111,7 @@ class Combos(Keeper[ComboBook]):
             )
         new = evolve(old, **changes)
         mode = new.config.compression_mode
-        if mode and mode != old.config.compression_mode and not self._compression.knows(mode):
+        if mode and mode != old.config.compression_mode and not compression.knows(mode):
             raise invalid("config.compressionMode", "names neither a compression mode nor a compression combo")
         if new.config.judge_model:
             judge_of(new)
@@ -123,10 +124,10 @@ class Combos(Keeper[ComboBook]):
 
         def decide(book: ComboBook) -> list[object]:
             built.append(combo := evolve(build(book), updated_ms=self._clock()))
-            _check_reach(caller, combo, book.by_name.get(combo.name))
+            check_reach(caller, combo, book.by_name.get(combo.name))
             old_name = next((each.name for each in book.by_name.values() if each.id == combo.id), combo.name)
             parents = [each for each in book.by_name.values() if old_name != combo.name and old_name in each.nested()]
-            saved = [combo, *(_following(parent, old_name, combo.name) for parent in parents)]
+            saved = [combo, *(following(parent, old_name, combo.name) for parent in parents)]
             for each in saved:
                 book = book.having(each)
             if any(combo.nested()):
@@ -136,15 +137,16 @@ class Combos(Keeper[ComboBook]):
         await self.change(decide)
         return built[0]
 
-    def _free_name(self, name: str, book: ComboBook) -> str:
-        if not _NAME.fullmatch(name):
-            raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
-        prefix, slash, _ = name.partition("/")
-        if prefix in RESERVED_NAMES or (slash and self._providers.state.get(prefix)):
-            raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")
-        if name in book.by_name:
-            raise Refusal(400, "name_taken", f"A combo named {quoted(name)} exists already.", field="name")
-        return name
+
+def _free_name(name: str, book: ComboBook, roster: Roster) -> str:
+    if not _NAME.fullmatch(name):
+        raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
+    prefix, slash, _ = name.partition("/")
+    if prefix in RESERVED_NAMES or (slash and roster.get(prefix)):
+        raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")
+    if name in book.by_name:
+        raise Refusal(400, "name_taken", f"A combo named {quoted(name)} exists already.", field="name")
+    return name
 
 
 def judge_of(combo: Combo) -> Step:
@@ -187,12 +189,12 @@ def _merged(old: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return given(**new)
 
 
-def _following(parent: Combo, old_name: str, name: str) -> Combo:
+def following(parent: Combo, old_name: str, name: str) -> Combo:
     steps = (evolve(step, model=name) if step.target == f"{NESTED}/{old_name}" else step for step in parent.steps)
     return evolve(parent, steps=tuple(steps))
 
 
-def _check_reach(caller: Caller, combo: Combo, old: Combo | None) -> None:
+def check_reach(caller: Caller, combo: Combo, old: Combo | None) -> None:
     """A limited key must not put a model into a combo, and then reach it through that combo."""
     if (reach := caller.reach) is None:
         return
@@ -206,7 +208,7 @@ def _targets(combo: Combo) -> set[str]:
     return {judge_of(combo).target, *(step.target for step in combo.steps)}
 
 
-def check_nesting(combos: Mapping[str, Combo]) -> None:
+def check_nesting(combos: Mapping[str, Combo], starts: Iterable[str] = ()) -> None:
     depths: dict[str, int] = {}
 
     def depth(name: str, path: tuple[str, ...]) -> int:
@@ -218,5 +220,5 @@ def check_nesting(combos: Mapping[str, Combo]) -> None:
             depths[name] = 1 + max((depth(inner, (*path, name)) for inner in combos[name].nested()), default=0)
         return depths[name]
 
-    if max(depth(name, ()) for name in combos) > MAX_DEPTH:
+    if max(depth(name, ()) for name in starts or combos) > MAX_DEPTH:
         raise Refusal(400, "cycle", f"Combos may be nested {MAX_DEPTH} deep at most.", field="models")

@@ -1,5 +1,6 @@
 """The shape of the set-up's document. Names are the API's, and each subject judges its own values."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -8,8 +9,9 @@ from msgspec import Meta, Struct, field
 from omniroute.access.scopes import COMPLETIONS, Rank
 from omniroute.wire.kinds import Kind
 
-Table = dict[str, Any]
-Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,199}\Z")]
+MAX_ENTRIES = 10_000
+Table = Annotated[dict[str, Any], Meta(max_length=MAX_ENTRIES)]
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
 """The name of an environment variable that holds a secret."""
 
 
@@ -18,7 +20,7 @@ class _Entry(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=T
 
 
 class ProviderKeyEntry(_Entry):
-    api_key_env: Variable | None = None
+    api_key_env: str | None = None
     label: str | None = None
     priority: int = 1
     is_active: bool = True
@@ -29,7 +31,7 @@ class ProviderEntry(_Entry):
     preset: str | None = None
     kind: Kind | None = None
     base_url: str | None = None
-    proxy_env: Variable | None = None
+    proxy_env: str | None = None
     max_concurrent: int | None = None
     connect_timeout: float | None = None
     first_output_timeout: float | None = None
@@ -52,6 +54,8 @@ class ComboEntry(_Entry):
     description: str | None = None
     is_active: bool = True
     config: Table = {}
+    id: Annotated[str, Meta(pattern=r"\Acombo_\w{1,64}\Z")] | None = None
+    """With that of a combo that has another name, it renames it."""
 
 
 class RateEntry(_Entry):
@@ -89,7 +93,8 @@ class Document(_Entry):
     """The fields of a `ModelSpec` by `provider/model`."""
     combos: Table = {}
     """A `ComboEntry` by name."""
-    api_keys: list[ApiKeyEntry] = []
+    api_keys: Annotated[list[Table], Meta(max_length=MAX_ENTRIES)] = []
+    """Each an `ApiKeyEntry`."""
     compression: Table = {}
     compression_combos: Table = {}
     """The fields of a `Pipeline` by name."""

@@ -1,0 +1,121 @@
+"""What each event of the set-up changed, found by comparing it with the one before it on the same topic."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from attrs import frozen
+
+from eventlog import EventLog, Record
+from omniroute.base.keeper import Keeper
+from omniroute.setup.document import Table
+from omniroute.setup.sections import SECTIONS, Change, View, changes_between, is_secret, view_of
+from omniroute.setup.tables import Path, differences, dotted, leaves
+
+_OF_STREAM = "SELECT position, topic FROM events WHERE stream = '{}' AND type != 'environment_seen'"
+_WHOLE_STATE = "compression"
+"""The stream in which each event holds all there is."""
+
+
+@frozen
+class Step:
+    record: Record[Any]
+    changes: list[Change]
+
+    def describe(self) -> Table:
+        """Making a compression combo the default changes another too. The two are one step."""
+        main, *others = sorted((each.describe() for each in self.changes), key=lambda it: it["action"] == "changed")
+        also = [field | {"name": f"{it['subject']}: {field['name']}"} for it in others for field in it["fields"]]
+        return main | {"fields": main["fields"] + also}
+
+
+@frozen
+class History:
+    _log: EventLog
+    _keepers: Mapping[str, Keeper[Any]]
+
+    async def before(self, position: int, limit: int) -> tuple[list[Step], int | None]:
+        """Newest first, and where the next page begins. An event that changed nothing is no step."""
+        newest = "AND position < :before ORDER BY position DESC LIMIT :limit"
+        each = " UNION ALL ".join(f"SELECT * FROM ({_OF_STREAM.format(stream)} {newest})" for stream in self._keepers)
+        steps: list[Step] = []
+        while True:
+            parameters = {"before": position, "limit": limit - len(steps) + 1}
+            rows = await self._log.query(f"{each} ORDER BY position DESC LIMIT :limit", parameters)
+            positions = [row["position"] for row in rows[: limit - len(steps)]]
+            steps += await self._steps(positions)
+            if len(positions) == len(rows):
+                return steps, None
+            position = positions[-1]
+            if len(steps) == limit:
+                return steps, position
+
+    async def _steps(self, positions: list[int]) -> list[Step]:
+        store, decode = self._log.store, self._log.codec.decode
+
+        @cache
+        def has_topics(stream: str) -> bool:
+            """Not so in a log that an earlier version began."""
+            first = store.query(f"{_OF_STREAM.format(stream)} ORDER BY position LIMIT 1", {})
+            return stream == _WHOLE_STATE or first[0]["topic"] is not None
+
+        def read(position: int) -> tuple[str, Record[Any], Any]:
+            """With as much of the state before it as it can have changed, if that can be told."""
+            (row,) = store.read(after=position - 1, limit=1)
+            fold, earlier = self._keepers[row.stream].fold, []
+            if row.topic is not None or row.stream == _WHOLE_STATE:
+                earlier = store.read(stream=row.stream, topic=row.topic, upto=position - 1, limit=1, newest_first=True)
+            if earlier:
+                return row.stream, decode(row), fold.step(fold.initial, decode(earlier[0]).event)
+            return row.stream, decode(row), fold.initial if has_topics(row.stream) else None
+
+        steps = []
+        for stream, record, state in await self._log.in_reader(lambda: list(map(read, positions))):
+            keeper = self._keepers[stream]
+            old = await keeper.state_at(record.position - 1) if state is None else state
+            if changes := changes_between(
+                view_of({stream: old}), view_of({stream: keeper.fold.step(old, record.event)})
+            ):
+                steps.append(Step(record, changes))
+        return steps
+
+
+def why_no_undo(step: Step, items: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """`items` is what each section holds now."""
+    for change in step.changes:
+        section, subject = SECTIONS[change.section], change.subject
+        item = items[change.section].get(change.id)
+        now = None if item is None else section.entry(item)
+        if now is None and change.new is not None:
+            return f"The {subject} has been removed since."
+        for path, old, new in differences(change.old, change.new):
+            if any(is_secret(*leaf) for leaf in leaves(old, path).items()):
+                return f"It would need a secret of the {subject} that has been erased."
+            if not _holds(now, path, new):
+                what = f"{dotted(*path).removesuffix('Env')} of the {subject}" if path else subject
+                return f"The {what} has been {'added again' if change.new is None else 'changed'} since."
+        if change.old and section.unique_names and change.old["name"] != (now or {}).get("name"):
+            if any(each.name == change.old["name"] for each in items[change.section].values()):
+                return f"Another {section.noun} has been named {change.old['name']} since."
+    return None
+
+
+def _holds(value: Any, path: Path, expected: Any) -> bool:
+    for name in path:
+        if not isinstance(value, dict):
+            return False
+        value = value.get(name)
+    return bool(value == expected)
+
+
+def undo_in(view: View, step: Step) -> None:
+    for change in step.changes:
+        for path, old, _ in differences(change.old, change.new):
+            holder: Any = view[change.section]
+            *outer, name = (change.id, *path)
+            for each in outer:
+                holder = holder[each]
+            if old is None:
+                del holder[name]
+            else:
+                holder[name] = old
