@@ -1,0 +1,1 @@
+"""What `omniroute demo` runs: a real daemon, between scripted clients and scripted providers."""
