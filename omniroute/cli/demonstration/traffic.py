@@ -49,7 +49,7 @@ class Traffic:
         stage.providers.outage = 0.15
         daemon = stage.connect()
         daemon.ask("PATCH", "/api/settings", {"dailyBudgetUsd": 10})
-        daemon.ask("PATCH", "/api/settings/compression", {"enabled": True})
+        daemon.ask("PATCH", "/api/settings/compression", {"enabled": True, "defaultMode": "rtk"})
         for name, (strategy, parts) in _COMBOS.items():
             members = [part.target for part in parts]
             daemon.ask("POST", "/api/combos", {"name": name, "strategy": strategy, "models": members})
