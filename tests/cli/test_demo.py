@@ -45,7 +45,7 @@ async def test_the_dashboard_has_data_until_ctrl_c(shell, nursery, tmp_path):
             assert all(each["name"].startswith("scripted-") for each in await visitor.json("providers", "list"))
             assert len((await visitor.json("cost", "--by", "key"))["rows"]) == 4
             assert "omniroute_list_combos" in await visitor.run("mcp", "audit")
-            assert (await visitor.json("call", "compression_status"))["analytics"]["tokensSaved"] > 0
+            assert (await visitor.json("call", "compression_status"))["analytics"]["totalTokensSaved"] > 0
         finally:
             demo.process.send_signal(signal.SIGINT)
             with trio.fail_after(30):
