@@ -63,6 +63,7 @@ class XaiOptions(PaidOptions, frozen=True):
 
 
 class Kind(Struct, frozen=True):
+    about: str
     options: type[Options]
     setup: str | None = None
     """What follows the name in the command that sets it up. `None` if it works as it is."""
@@ -75,26 +76,28 @@ class Kind(Struct, frozen=True):
 
 _TOKEN = "--token-env VARIABLE"
 KINDS = {
-    "memory": Kind(MemoryOptions),
-    "semantic": Kind(SemanticOptions),
-    "local-corpus": Kind(CorpusOptions, "rootPath=FOLDER"),
-    "notion": Kind(ServiceOptions, _TOKEN, {"baseUrl": "https://api.notion.com/v1"}),
-    "obsidian": Kind(ObsidianOptions, _TOKEN, {"baseUrl": "https://127.0.0.1:27124"}),
-    "obsidian-sync": Kind(SyncOptions, "vaultPath=FOLDER otherPath=FOLDER"),
-    "fetch": Kind(FetchOptions),
-    "searxng-search": Kind(PaidOptions, "baseUrl=URL", {"priceUsd": 0}),
-    "brave-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://api.search.brave.com/res/v1"}),
-    "tavily-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://api.tavily.com"}),
-    "serper-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://google.serper.dev"}),
-    "exa-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://api.exa.ai"}),
-    "x-search": Kind(XaiOptions, _TOKEN, {"baseUrl": "https://api.x.ai/v1"}),
-    "xquik-search": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://xquik.com/api/v1"}),
-    "firecrawl": Kind(PaidOptions, _TOKEN, {"baseUrl": "https://api.firecrawl.dev/v2"}),
-    "jina-reader": Kind(PaidOptions, "[--token-env VARIABLE]", {"baseUrl": "https://r.jina.ai"}),
-    "github": Kind(GitHubOptions),
-    "jules": Kind(ServiceOptions, _TOKEN, {"baseUrl": "https://jules.googleapis.com/v1alpha"}),
-    "devin": Kind(DevinOptions, _TOKEN, {"baseUrl": "https://api.devin.ai"}),
-    "cursor-cloud": Kind(ServiceOptions, _TOKEN, {"baseUrl": "https://api.cursor.com"}),
+    "memory": Kind("What agents have stored. With recall, the gateway adds it to requests", MemoryOptions),
+    "semantic": Kind("Search by meaning, with a model on this machine", SemanticOptions),
+    "local-corpus": Kind("A folder of documents to search", CorpusOptions, "rootPath=FOLDER"),
+    "notion": Kind("Pages and databases in Notion", ServiceOptions, _TOKEN, {"baseUrl": "https://api.notion.com/v1"}),
+    "obsidian": Kind(
+        "A vault, through its Local REST API", ObsidianOptions, _TOKEN, {"baseUrl": "https://127.0.0.1:27124"}
+    ),
+    "obsidian-sync": Kind("Keeps a vault and another folder alike", SyncOptions, "vaultPath=FOLDER otherPath=FOLDER"),
+    "fetch": Kind("Fetches public web pages", FetchOptions),
+    "searxng-search": Kind("Web search", PaidOptions, "baseUrl=URL", {"priceUsd": 0}),
+    "brave-search": Kind("Web search", PaidOptions, _TOKEN, {"baseUrl": "https://api.search.brave.com/res/v1"}),
+    "tavily-search": Kind("Web search", PaidOptions, _TOKEN, {"baseUrl": "https://api.tavily.com"}),
+    "serper-search": Kind("Web search", PaidOptions, _TOKEN, {"baseUrl": "https://google.serper.dev"}),
+    "exa-search": Kind("Web search", PaidOptions, _TOKEN, {"baseUrl": "https://api.exa.ai"}),
+    "x-search": Kind("Search on X", XaiOptions, _TOKEN, {"baseUrl": "https://api.x.ai/v1"}),
+    "xquik-search": Kind("Search on X", PaidOptions, _TOKEN, {"baseUrl": "https://xquik.com/api/v1"}),
+    "firecrawl": Kind("Reads web pages", PaidOptions, _TOKEN, {"baseUrl": "https://api.firecrawl.dev/v2"}),
+    "jina-reader": Kind("Reads web pages", PaidOptions, "[--token-env VARIABLE]", {"baseUrl": "https://r.jina.ai"}),
+    "github": Kind("Skills on GitHub", GitHubOptions),
+    "jules": Kind("A cloud agent", ServiceOptions, _TOKEN, {"baseUrl": "https://jules.googleapis.com/v1alpha"}),
+    "devin": Kind("A cloud agent", DevinOptions, _TOKEN, {"baseUrl": "https://api.devin.ai"}),
+    "cursor-cloud": Kind("A cloud agent", ServiceOptions, _TOKEN, {"baseUrl": "https://api.cursor.com"}),
 }
 
 

@@ -9,7 +9,7 @@ from omniroute.routing.explain import Explainer, fallbacks, may_see, total_usd
 from omniroute.routing.router import RouteDecided
 from omniroute.spend.attempts import AttemptEnded, RequestFailed
 
-EVENTS_PER_REQUEST = 4
+EVENTS_PER_REQUEST = 6
 
 
 async def recent(log: EventLog, explainer: Explainer, caller: Caller, limit: int, before: int | None) -> dict[str, Any]:

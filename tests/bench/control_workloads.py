@@ -11,6 +11,7 @@ from attrs import frozen
 from . import (
     compression_workloads,
     context_workloads,
+    dashboard_workloads,
     gateway_workloads,
     guardrail_workloads,
     history_workloads,
@@ -24,7 +25,7 @@ from .tool_calls import TOOLS, time_tools
 
 LAUNCHES = 5
 SESSIONS = 1000
-COMMANDS = ("status", "combos list", "explain")
+COMMANDS = ("--help", "status", "combos list", "explain")
 
 
 def median_of_launches(measure, *args):
@@ -122,6 +123,7 @@ WORKLOADS = {
     "cli": Workload(cli, "s", COMMANDS),
     "decision": Workload(history_workloads.decision, "median ms", history_workloads.DECISION_PARTS),
     "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
+    "dashboard": Workload(dashboard_workloads.pages, "median ms", dashboard_workloads.PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
     "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),
     "guardrails": Workload(guardrail_workloads.history, "ms", guardrail_workloads.PARTS),

@@ -105,8 +105,17 @@ async def grow(path):
     return chance.sample(ids, 50)
 
 
-def large_log(product):
-    """A million events."""
+CHAT = {"model": "three", "messages": [{"role": "user", "content": "Hi"}]}
+
+
+def ask_of(product, connection, method, path, body=None):
+    reply = connection.request(method, path, json.dumps(body).encode() if body else b"", product.headers)
+    expect(reply.status == 200, f"{path} gave {reply.status}: {bytes(reply.body[:300])}")
+    return reply.json()
+
+
+def million_events(product):
+    """Returns the ids of some of the requests."""
     for number in range(3):
         product.cli(
             "providers",
@@ -123,19 +132,17 @@ def large_log(product):
         )
     members = [f"p{number}/{product.small_model}" for number in range(3)]
     product.cli("combos", "create", "three", *members, "--strategy", "round-robin")
-    chat = {"model": "three", "messages": [{"role": "user", "content": "Hi"}]}
-
-    def ask(connection, method, path, body=None):
-        reply = connection.request(method, path, json.dumps(body).encode() if body else b"", product.headers)
-        expect(reply.status == 200, f"{path} gave {reply.status}: {bytes(reply.body[:300])}")
-        return reply.json()
-
     with closing(Connection(product.port)) as connection:
         for _ in range(9):
-            ask(connection, "POST", "/v1/chat/completions", chat)
+            ask_of(product, connection, "POST", "/v1/chat/completions", CHAT)
     product.stop()
     ids = iter(trio.run(grow, product.data_dir / "omniroute.db"))
     product.cli("combos", "list")
+    return ids
+
+
+def large_log(product):
+    ids, ask = million_events(product), partial(ask_of, product)
     with (
         closing(Connection(product.port)) as live,
         closing(Connection(product.port)) as other,
@@ -149,7 +156,7 @@ def large_log(product):
         start, waits = time.perf_counter(), []
         replay = pool.submit(ask, other, "POST", "/api/replay", {"since": "145h", "combo": "three", "strategy": "auto"})
         while not replay.done():
-            waits.append(median_ms(lambda: ask(live, "POST", "/v1/chat/completions", chat), 1))
+            waits.append(median_ms(lambda: ask(live, "POST", "/v1/chat/completions", CHAT), 1))
             time.sleep(0.02)
         expect(replay.result()["requests"] >= 100_000, "too few requests were replayed")
         return list(map(Result, [*quick, 1000 * (time.perf_counter() - start), statistics.quantiles(waits, n=100)[98]]))

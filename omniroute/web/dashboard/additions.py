@@ -36,8 +36,7 @@ async def compression() -> Facts:
 
 @page("/sources")
 async def sources() -> Facts:
-    found: Facts = await api("GET", "/settings/sources")
-    return found
+    return {**await api("GET", "/settings/sources"), "kinds": KINDS}
 
 
 def _inputs(source: str) -> dict[str, str]:
@@ -69,7 +68,7 @@ async def remove_source(form: Form, name: str) -> Done:
 async def source(name: str) -> Facts:
     if name not in KINDS:
         raise not_found("There is no such source.")
-    return {"it": await api("GET", f"/settings/{name}"), "inputs": _inputs(name), "defaults": KINDS[name].defaults}
+    return {"it": await api("GET", f"/settings/{name}"), "inputs": _inputs(name), "kind": KINDS[name]}
 
 
 async def approve(form: Form) -> Done:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 
 from attrs import define
 from werkzeug.datastructures import MultiDict
@@ -50,6 +51,8 @@ class Form:
     def shown(self, name: str, stored: object = None) -> str:
         if self._typed is not None:
             return self._typed.get(name, "")
+        if isinstance(stored, float):
+            return f"{Decimal(str(stored)).normalize():f}"
         return "" if stored is None or stored is False else str(stored)
 
     def take_problem(self, name: str | None = None) -> str | None:

@@ -35,7 +35,7 @@ async def _gather_live(status: Facts) -> Facts:
         "days": [(each, costs.get(each.isoformat(), 0)) for each in days],
         "budgets": (await api("GET", "/budgets"))["budgets"],
         "providers": [each | {"usage": usage.get(each["provider"])} for each in status["circuitBreakers"]],
-        "requests": (await api("GET", "/requests", limit=15))["requests"],
+        "requests": (await api("GET", "/requests", limit=10))["requests"],
     }
 
 

@@ -1,5 +1,6 @@
 """Figures as pages show them. What is not known is a dash, never a zero."""
 
+import re
 from decimal import Decimal
 
 from markupsafe import Markup
@@ -38,10 +39,16 @@ def when(moment: str | None) -> str:
     return Markup('<time datetime="{0}T{1}Z">{0} {1} UTC</time>').format(day, clock)
 
 
+def label(name: str) -> str:
+    """`baseUrl` as "Base URL"."""
+    words = re.sub("(?=[A-Z])", " ", name).capitalize()
+    return re.sub(r"\b(url|usd|id|sha256)\b", lambda word: word[0].upper(), words)
+
+
 def with_code(text: str) -> str:
     """Messages put commands between backticks."""
     parts = text.split("`")
     return Markup().join(Markup("<code>{}</code>").format(it) if odd % 2 else it for odd, it in enumerate(parts))
 
 
-FILTERS = {each.__name__: each for each in (usd, count, span, percent, when, with_code)}
+FILTERS = {each.__name__: each for each in (usd, count, span, percent, when, label, with_code)}

@@ -45,6 +45,4 @@ async function follow(live) {
 }
 
 showLocalTimes();
-const current = document.querySelector("nav [aria-current]");
-current?.parentElement.scrollTo(current.offsetLeft - innerWidth / 3, 0);
 document.querySelectorAll("[data-live]").forEach((live) => setTimeout(follow, LOOK_EVERY_MS, live));
