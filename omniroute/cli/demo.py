@@ -1,5 +1,6 @@
 """`omniroute demo`."""
 
+import shlex
 import signal
 import sys
 from contextlib import suppress
@@ -32,6 +33,7 @@ def demo(then_exit: bool, no_open: bool) -> None:
             traffic = Traffic(stage)
             traffic.warm_up()
             show_dashboard(stage.connect(), in_browser=not no_open)
-            click.secho(f"To try commands on it: DATA_DIR={stage.data_folder} omniroute explain", dim=True)
+            place = f"DATA_DIR={shlex.quote(str(stage.data_folder))} OMNIROUTE_BASE_URL={stage.url}"
+            click.secho(f"\nFor another link, or to try any command:\n  {place} omniroute dashboard", dim=True)
             traffic.trickle()
     click.echo("\nThe demo's daemon and its data are gone. To start your own, run `omniroute`.")
