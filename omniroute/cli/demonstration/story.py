@@ -9,7 +9,7 @@ import click
 from omniroute.cli.demonstration.scripted import ESSAY, FLAKY, STEADY
 from omniroute.cli.demonstration.stage import Stage
 
-PAUSE_S = 0.6
+PAUSE_S = 0.3
 WIDTH = 98
 MOST_ESSAYS = 6
 _ASK_FOR_ESSAY = ("ask", ESSAY, "-m", STEADY.target)
