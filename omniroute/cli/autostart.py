@@ -13,7 +13,6 @@ from omniroute.base.lock import is_locked
 StartedBy = Literal["relay", "command"]
 READY = "ready"
 LOST_THE_RACE = "taken"
-MAX_OUTPUT_BYTES = 1 << 20
 _KEPT_FOR_A_RELAY = (
     "PATH",
     "HOME",
@@ -28,6 +27,8 @@ _KEPT_FOR_A_RELAY = (
     "NODE_EXTRA_CA_CERTS",
     "PYTHON",
     "LD_",
+    "OMNIROUTE_PORT",
+    "OMNIROUTE_LOG_",
 )
 
 
@@ -41,11 +42,9 @@ def start_daemon(folder: Folder, environ: Mapping[str, str], started_by: Started
         environ = {
             name: value
             for name, value in environ.items()
-            if name.upper().startswith(_KEPT_FOR_A_RELAY) or name.upper().endswith("_PROXY") or name == "OMNIROUTE_PORT"
+            if name.upper().startswith(_KEPT_FOR_A_RELAY) or name.upper().endswith("_PROXY")
         }
     output = os.open(folder.daemon_output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    if os.fstat(output).st_size > MAX_OUTPUT_BYTES:
-        os.truncate(output, 0)
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "omniroute", "serve", "--started-by", started_by],
         env={**environ, "DATA_DIR": str(folder.root)},

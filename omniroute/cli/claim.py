@@ -13,6 +13,12 @@ from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
 
 BACKLOG = 2048
+STAYING = ("user", "service")
+"""A daemon that one of these started neither hands over nor leaves when idle."""
+
+
+class AlreadyServed(StartupError):
+    pass
 
 
 def take_folder(locator: Locator, host: str, port: int) -> BaseFileLock:
@@ -25,8 +31,8 @@ def take_folder(locator: Locator, host: str, port: int) -> BaseFileLock:
             continue
         try:
             other = daemon.ask("GET", "/api/status")
-            if other["startedBy"] == "user":
-                raise StartupError(
+            if other["startedBy"] in STAYING:
+                raise AlreadyServed(
                     f"A daemon (pid {other['pid']}) already serves {locator.folder.root} at {other['url']}. "
                     "Use it, or end it with `omniroute stop`."
                 )

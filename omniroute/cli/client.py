@@ -2,12 +2,15 @@
 
 import http.client
 import json
+import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from omniroute import __version__
 from omniroute.base.folder import StartupError
 from omniroute.cli.endpoint import Endpoint, Locator, NoDaemon, new_challenge
+from omniroute.cli.progress import waiting
 
 CONNECT_S = 10
 START_WITHIN_S = 45
@@ -66,6 +69,13 @@ def find(locator: Locator) -> Daemon | None:
     return None
 
 
+def import_hint(environ: Mapping[str, str]) -> str | None:
+    from omniroute.base.original import find_original
+
+    found = find_original(environ)
+    return f"The TypeScript OmniRoute's data is at {found}. `omniroute import` brings it over." if found else None
+
+
 def find_or_start(locator: Locator) -> Daemon:
     deadline = time.monotonic() + START_WITHIN_S
     while (daemon := find(locator)) is None or (daemon.stopping and locator.may_start):
@@ -73,7 +83,11 @@ def find_or_start(locator: Locator) -> Daemon:
             raise locator.not_running()
         from omniroute.cli.autostart import start_daemon
 
-        start_daemon(locator.folder, locator.environ, "command")
+        is_first = not locator.folder.store.exists()
+        with waiting("Starting the daemon"):
+            start_daemon(locator.folder, locator.environ, "command")
+        if is_first and sys.argv[1:2] not in (["import"], ["demo"]) and (hint := import_hint(locator.environ)):
+            print(hint, file=sys.stderr)
     if daemon.version != __version__ and locator.may_start:
         raise StartupError(
             f"The running daemon is version {daemon.version}, and this command is {__version__}. "

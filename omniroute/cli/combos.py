@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from omniroute.cli.completion import combo_names
 from omniroute.cli.output import (
     NUMBER,
     ask_daemon,
@@ -63,7 +64,7 @@ def create(as_json: bool, **options: Any) -> None:
 
 
 @combos.command()
-@click.argument("combo", metavar="NAME")
+@click.argument("combo", metavar="NAME", shell_complete=combo_names)
 @click.argument("models", metavar="[PROVIDER/MODEL]...", nargs=-1, callback=split_commas)
 @policy_options
 @click.option("--rename", "name", metavar="NAME")
@@ -83,7 +84,7 @@ def list_combos(as_json: bool) -> None:
 
 
 @combos.command()
-@click.argument("name")
+@click.argument("name", shell_complete=combo_names)
 def remove(name: str) -> None:
     """Remove a combo. Its past requests can still be explained."""
     ask_daemon("DELETE", f"/api/combos/{segment(name)}")

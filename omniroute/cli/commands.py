@@ -10,40 +10,20 @@ import click
 from omniroute import __version__
 from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError
 from omniroute.base.limits import STOP_GRACE_S
-from omniroute.cli import (
-    agents,
-    approvals,
-    combos,
-    compression,
-    config,
-    connect,
-    dashboard,
-    demo,
-    feeds,
-    gamification,
-    guardrails,
-    importing,
-    keys,
-    log,
-    mcp,
-    models,
-    plugins,
-    providers,
-    requests,
-    settings,
-    skills,
-    sources,
-    spend,
-)
 from omniroute.cli.client import DaemonError, find
 from omniroute.cli.endpoint import Locator
+from omniroute.cli.menu import LazyCommands, write_menu
 from omniroute.cli.output import json_option, print_json, printable
+from omniroute.cli.progress import waiting
 
 NOT_RUNNING = 3
 DEV_PORT = 20130
 
 
 class _Root(click.Group):
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        write_menu(formatter)
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -53,8 +33,15 @@ class _Root(click.Group):
             raise click.ClickException("The daemon went away before it had answered.") from None
 
 
+def _log_option(name: str, choices: tuple[str, ...], help: str) -> Any:
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option(f"--log-{name}", type=kind, envvar=f"OMNIROUTE_LOG_{name.upper()}", show_envvar=True, help=help)
+
+
 def _serve_options(command: Any) -> Any:
     for option in (
+        _log_option("format", ("text", "json"), "Default text."),
+        _log_option("level", ("debug", "info", "warning", "error"), "Default warning. info adds a line a request."),
         click.option("--trust-loopback", is_flag=True, help="Let keyless callers on this machine in as the owner."),
         click.option(
             "--port",
@@ -69,7 +56,12 @@ def _serve_options(command: Any) -> Any:
     return command
 
 
-@click.group(cls=_Root, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Root,
+    commands=LazyCommands(),
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @_serve_options
 @click.option("--dev", is_flag=True, help=f"Serve MCP at /mcp on port {DEV_PORT}, with --trust-loopback.")
 @click.option(
@@ -85,10 +77,12 @@ def omniroute(context: click.Context, /, as_relay: bool, dev: bool, **options: A
         run_relay()
         context.exit()
     if dev:
+        from omniroute.cli.logs import log_to_stderr
         from omniroute.cli.serve import LOOPBACK, serve_for_user
 
         if context.invoked_subcommand not in (None, "serve"):
             raise click.UsageError("--dev takes no command.")
+        log_to_stderr(Folder.from_environment(os.environ), options["log_format"], options["log_level"])
         port = DEV_PORT if options["port"] is None else options["port"]
         serve_for_user(options["host"] or LOOPBACK, port, trust_loopback=True, dev=True)
         context.exit()
@@ -101,11 +95,22 @@ def omniroute(context: click.Context, /, as_relay: bool, dev: bool, **options: A
 @omniroute.command()
 @_serve_options
 @click.option("--started-by", hidden=True)
-def serve(host: str | None, port: int | None, trust_loopback: bool, started_by: str | None) -> None:
+def serve(
+    host: str | None,
+    port: int | None,
+    trust_loopback: bool,
+    log_format: str | None,
+    log_level: str | None,
+    started_by: str | None,
+) -> None:
     """Run the daemon until Ctrl-C."""
-    from omniroute.cli.serve import LOOPBACK, serve_for_user, serve_on_demand
+    from omniroute.cli.logs import log_to_stderr
+    from omniroute.cli.serve import LOOPBACK, serve_as_service, serve_for_user, serve_on_demand
 
-    if started_by:
+    log_to_stderr(Folder.from_environment(os.environ), log_format, log_level)
+    if started_by == "service":
+        serve_as_service(DEFAULT_PORT if port is None else port)
+    elif started_by:
         serve_on_demand(port, started_by)
     else:
         serve_for_user(host or LOOPBACK, DEFAULT_PORT if port is None else port, trust_loopback=trust_loopback)
@@ -115,6 +120,8 @@ def serve(host: str | None, port: int | None, trust_loopback: bool, started_by: 
 @json_option
 def status(as_json: bool) -> None:
     """Show whether the daemon runs, and its health. Exits with 3 if it does not run."""
+    from omniroute.cli.requests import show_health
+
     locator = Locator(os.environ)
     if (daemon := find(locator)) is None:
         print_json({"running": False}) if as_json else click.echo(locator.not_running())
@@ -127,27 +134,31 @@ def status(as_json: bool) -> None:
     click.echo(f"pid {found['pid']}, started by a {found['startedBy']}, up {found['uptime']} s")
     for fault in found.get("degraded", ()):
         click.echo(fault["error"])
-    requests.show_health(found)
+    show_health(found)
 
 
 @omniroute.command()
 def stop() -> None:
     """Stop the daemon, once its running requests have finished."""
+    with waiting("Waiting for running requests"):
+        stopped = _stop(Locator(os.environ))
+    click.echo("Stopped." if stopped else "The daemon is not running.")
+
+
+def _stop(locator: Locator) -> bool:
     from omniroute.base.lock import is_locked
 
-    locator = Locator(os.environ)
     deadline = time.monotonic() + STOP_GRACE_S + 10
     asked = False
     while not asked or (locator.may_start and is_locked(locator.folder)):
         if not asked and (daemon := find(locator)):
             asked = bool(daemon.ask("POST", "/api/shutdown"))
         elif not asked and not (locator.may_start and is_locked(locator.folder)):
-            click.echo("The daemon is not running.")
-            return
+            return False
         if time.monotonic() > deadline:
             raise click.ClickException(f"The daemon has not stopped. Its pid is in {locator.folder.daemon_file}.")
         time.sleep(0.02)
-    click.echo("Stopped.")
+    return True
 
 
 @omniroute.command()
@@ -162,26 +173,3 @@ def token() -> None:
             folder.ensure_owner_token()
             lock.release()
     click.echo(folder.read_owner_token())
-
-
-_GROUPS = (providers.providers, models.models, combos.combos, keys.keys, mcp.mcp, settings.settings, log.log)
-for _command in (
-    *_GROUPS,
-    connect.connect,
-    sources.sources,
-    config.config,
-    importing.import_,
-    dashboard.dashboard,
-    demo.demo,
-    plugins.plugins,
-    skills.skills,
-    approvals.approvals,
-    guardrails.guardrails,
-    agents.agents,
-    gamification.gamification,
-    *requests.COMMANDS,
-    *spend.COMMANDS,
-    *feeds.COMMANDS,
-    *compression.COMMANDS,
-):
-    omniroute.add_command(_command)

@@ -139,6 +139,3 @@ def filters(as_json: bool) -> None:
     )
     if problems:
         raise click.ClickException(printable("\n".join(problems)))
-
-
-COMMANDS = (compress, compression)

@@ -94,6 +94,3 @@ def list_proxies(as_json: bool) -> None:
 
 def _replaced(done: dict[str, Any]) -> None:
     click.echo(f"The list has {done['count']} proxies.")
-
-
-COMMANDS = (radar, proxies)

@@ -7,12 +7,20 @@ from collections.abc import Sequence
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//[^\n]*|/\*.*?\*/|[{}\[\]:,]|[^\s{}\[\]:,"/]+|\S', re.DOTALL)
 
 
+def loads(text: str) -> object:
+    return _parsed(text, tokens) if (tokens := _tokens(text)) else {}
+
+
+def _tokens(text: str) -> list[re.Match[str]]:
+    return [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
+
+
 def with_value(text: str, path: Sequence[str], value: object) -> str:
     """`None` removes it. Raises `ValueError`, naming the line, unless the text is a JSON object."""
-    tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
+    tokens = _tokens(text)
     if not tokens:
         return with_value(text + "\n" * bool(text.strip()) + "{}\n", path, value)
-    _check(text, tokens)
+    _parsed(text, tokens)
     start, depth = 0, 0
     while depth < len(path):
         if tokens[start][0] != "{":
@@ -47,14 +55,14 @@ def _without_member(text: str, tokens: list[re.Match[str]], value_at: int) -> st
     return head.rstrip(" \t") + rest.partition("\n")[2] if on_its_own_line else head + rest
 
 
-def _check(text: str, tokens: list[re.Match[str]]) -> None:
+def _parsed(text: str, tokens: list[re.Match[str]]) -> object:
     """Comments and trailing commas become spaces, so that an error keeps its line."""
     plain, position = [], 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):
         trailing = token[0] == "," and following is not None and following[0] in "}]"
         plain += [re.sub(r"[^\n]", " ", text[position : token.start()]), " " if trailing else token[0]]
         position = token.end()
-    json.loads("".join(plain))
+    return json.loads("".join(plain))
 
 
 def _members(tokens: list[re.Match[str]], start: int) -> dict[str, int]:

@@ -9,6 +9,7 @@ import click
 from omniroute.access.scopes import RANKS, ROUTE_SCOPES, TOOL_SCOPES
 from omniroute.base.clock import seconds_in
 from omniroute.base.periods import SPANS
+from omniroute.cli.completion import key_names
 from omniroute.cli.output import (
     AMOUNT,
     ask_daemon,
@@ -90,7 +91,7 @@ def create(as_json: bool, **options: Any) -> None:
 
 
 @keys.command()
-@click.argument("name", metavar="NAME_OR_ID")
+@click.argument("name", metavar="NAME_OR_ID", shell_complete=key_names)
 @click.option("--on/--off", "is_active", default=None, help="Switch it on or off.")
 @_key_options
 def edit(name: str, as_json: bool, **options: Any) -> None:
@@ -106,7 +107,7 @@ def list_keys(as_json: bool) -> None:
 
 
 @keys.command()
-@click.argument("name", metavar="NAME_OR_ID")
+@click.argument("name", metavar="NAME_OR_ID", shell_complete=key_names)
 def remove(name: str) -> None:
     """Revoke a key. Its next call is refused, in open sessions too."""
     click.echo(ask_daemon("DELETE", f"/api/keys/{segment(name)}")["message"])

@@ -62,7 +62,7 @@ def _line(event: dict[str, Any]) -> str:
 @json_option
 def verify(as_json: bool) -> None:
     """Check that every event is there and undamaged. Exits with 1 if not."""
-    found = ask_daemon("POST", "/api/log/verify")
+    found = ask_daemon("POST", "/api/log/verify", doing="Checking every event")
     if as_json:
         print_json(found)
     else:
@@ -75,4 +75,4 @@ def verify(as_json: bool) -> None:
 def rebuild(as_json: bool) -> None:
     """Derive the usage and audit tables from the events again, while the daemon goes on serving."""
     columns = {"table": "table", "rows": "rows", "rows corrected": "rowsCorrected"}
-    list_records(ask_daemon("POST", "/api/log/rebuild")["tables"], columns, "", as_json)
+    list_records(ask_daemon("POST", "/api/log/rebuild", doing="Rebuilding the tables")["tables"], columns, "", as_json)

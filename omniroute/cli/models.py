@@ -66,7 +66,7 @@ def remove_model(model: str) -> None:
 @json_option
 def sync(dry_run: bool, as_json: bool) -> None:
     """Fetch prices and limits from the setting priceSource: LiteLLM's price file, unless you changed it."""
-    report(ask_daemon("POST", "/api/pricing/sync", {"dryRun": dry_run}), as_json, _show_sync)
+    report(ask_daemon("POST", "/api/pricing/sync", {"dryRun": dry_run}, doing="Fetching prices"), as_json, _show_sync)
 
 
 def _show_sync(done: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ import click
 
 from omniroute.cli.client import DaemonError, find_or_start
 from omniroute.cli.endpoint import Locator
+from omniroute.cli.progress import waiting
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -40,8 +41,10 @@ AMOUNT = _Amount()
 """Dollars, or `none`."""
 
 
-def ask_daemon(method: str, path: str, body: object = None) -> Any:
-    return find_or_start(Locator(os.environ)).ask(method, path, body)
+def ask_daemon(method: str, path: str, body: object = None, *, doing: str = "Working") -> Any:
+    daemon = find_or_start(Locator(os.environ))
+    with waiting(doing):
+        return daemon.ask(method, path, body)
 
 
 def call_tool(name: str, /, **arguments: object) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import click
 
+from omniroute.cli.completion import provider_names
 from omniroute.cli.output import NUMBER, ask_daemon, camel_case, json_option, list_records, report, secret_from, segment
 from omniroute.wire.kinds import Kind
 
@@ -91,7 +92,7 @@ def _ask_for_key() -> str:
 
 
 @providers.command("add-key")
-@click.argument("provider")
+@click.argument("provider", shell_complete=provider_names)
 @click.argument("name")
 @_key_option
 @_priority_option
@@ -106,7 +107,7 @@ def add_key(api_key_env: str | None, as_json: bool, **options: Any) -> None:
 
 
 @providers.command()
-@click.argument("id", metavar="PROVIDER[:KEY]")
+@click.argument("id", metavar="PROVIDER[:KEY]", shell_complete=provider_names)
 @_key_option
 @_priority_option
 @click.option("--on/--off", "is_active", default=None, help="Switch the key on or off.")
@@ -152,14 +153,14 @@ def presets(as_json: bool) -> None:
 
 
 @providers.command("remove")
-@click.argument("name", metavar="PROVIDER[:KEY]")
+@click.argument("name", metavar="PROVIDER[:KEY]", shell_complete=provider_names)
 def remove_provider(name: str) -> None:
     """Remove a provider or one of its keys, and erase the secrets from the disk."""
     click.echo(ask_daemon("DELETE", f"/api/providers/{segment(name)}")["message"])
 
 
 @providers.command()
-@click.argument("name")
+@click.argument("name", shell_complete=provider_names)
 def reset(name: str) -> None:
     """Close a provider's circuit breaker and end its rate-limit rests."""
     click.echo(ask_daemon("POST", f"/api/providers/{segment(name)}/reset")["message"])

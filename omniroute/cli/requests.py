@@ -9,6 +9,7 @@ import click
 
 from omniroute.cli.client import Daemon, DaemonError, find_or_start
 from omniroute.cli.combos import show_combos
+from omniroute.cli.completion import combo_names
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.guardrails import counted
 from omniroute.cli.output import ask_daemon, json_option, print_json, printable, report, segment, table, usd
@@ -16,7 +17,9 @@ from omniroute.cli.output import ask_daemon, json_option, print_json, printable,
 
 @click.command()
 @click.argument("prompt")
-@click.option("-m", "--model", help="A combo, or PROVIDER/MODEL. Default: the first combo that is on.")
+@click.option(
+    "-m", "--model", help="A combo, or PROVIDER/MODEL. Default: the first combo that is on.", shell_complete=combo_names
+)
 @json_option
 def ask(prompt: str, model: str | None, as_json: bool) -> None:
     """Send a prompt through the gateway and print the answer. A PROMPT of - reads stdin."""
@@ -149,6 +152,3 @@ def call(tool: str, arguments: str, as_json: bool) -> None:
     """Call an MCP tool and print its result as JSON. `omniroute_` may be left off; a JSON of - reads stdin."""
     body = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     print_json(ask_daemon("POST", f"/api/tools/{segment(tool)}", body))
-
-
-COMMANDS = (ask, explain, call)

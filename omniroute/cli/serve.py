@@ -14,24 +14,36 @@ from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError, read_json,
 from omniroute.base.lock import try_lock
 from omniroute.base.loopback import is_loopback
 from omniroute.cli.autostart import LOST_THE_RACE, READY
-from omniroute.cli.claim import bind, take_folder
+from omniroute.cli.claim import STAYING, AlreadyServed, bind, take_folder
+from omniroute.cli.client import import_hint
 from omniroute.cli.endpoint import Endpoint, Locator
+from omniroute.cli.logs import scrub_with
 
 if TYPE_CHECKING:
     from omniroute.daemon import Options, Running
+
+logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
-def serve_for_user(host: str, port: int, *, trust_loopback: bool, dev: bool = False) -> None:
+def serve_for_user(host: str, port: int, *, trust_loopback: bool, dev: bool = False, started_by: str = "user") -> None:
     locator = Locator(os.environ, local_owner=True)
     locator.folder.create()
     lock = take_folder(locator, host, port)
     try:
-        _serve(locator.folder, bind(host, port), "user", trust_loopback=trust_loopback, dev=dev)
+        _serve(locator.folder, bind(host, port), started_by, trust_loopback=trust_loopback, dev=dev)
     finally:
         lock.release()
+
+
+def serve_as_service(port: int) -> None:
+    """Giving way is a success. A failure would be tried again, and so undo the other daemon's `stop`."""
+    try:
+        serve_for_user(LOOPBACK, port, trust_loopback=False, started_by="service")
+    except AlreadyServed as error:
+        logger.warning("%s", error)
 
 
 def serve_on_demand(port: int | None, started_by: str) -> None:
@@ -82,15 +94,16 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
     def on_ready(running: "Running") -> None:
         gc.freeze()
         gc.enable()
-        _log_to_stderr(running)
+        scrub_with(running.vault.scrub)
+        logger.info("started", extra={"fields": identity})
         folder.stop_marker.unlink(missing_ok=True)
         write_private(folder.daemon_file, json.dumps(identity).encode())
         if started_by == "user":
             print(_first_screen(options, running, listens_on), flush=True)
-        else:
+        elif options.on_demand:
             _report(READY)
 
-    options = Options(folder, bound, identity, os.environ, trust_loopback, dev=dev, on_demand=started_by != "user")
+    options = Options(folder, bound, identity, os.environ, trust_loopback, dev=dev, on_demand=started_by not in STAYING)
     try:
         trio.run(run_until_signalled, options, on_ready)
     except* (StartupError, StorageError, OSError) as group:
@@ -98,6 +111,7 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
     finally:
         bound.close()
     folder.daemon_file.unlink(missing_ok=True)
+    logger.info("stopped")
 
 
 def _raise_open_file_limit() -> None:
@@ -108,16 +122,6 @@ def _raise_open_file_limit() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(10_240, hard) if hard > 0 else 10_240), hard))
-
-
-def _log_to_stderr(running: "Running") -> None:
-    class Scrubbed(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return running.vault.scrub(super().format(record))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Scrubbed("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
 def _first_screen(options: "Options", running: "Running", listens_on: str) -> str:
@@ -140,4 +144,8 @@ def _first_screen(options: "Options", running: "Running", listens_on: str) -> st
     if not combos:
         steps.append(f"omniroute combos create main {provider}/MODEL OTHER/MODEL")
     steps += [f'omniroute ask "Hello" -m "{combos[0] if combos else "main"}"', "omniroute explain"]
-    return "\n".join([*lines, "", "Next, in another terminal:", *(f"  {step}" for step in steps)])
+    steps.append("omniroute dashboard                (all of this in a browser)")
+    lines += ["", "Next, in another terminal:", *(f"  {step}" for step in steps)]
+    if not combos and all(each.key_variable for each in providers) and (hint := import_hint(options.environ)):
+        lines += ["", hint]
+    return "\n".join(lines)

@@ -8,6 +8,7 @@ import click
 
 from omniroute.base.periods import SPANS
 from omniroute.cli.combos import policy_fields, policy_options
+from omniroute.cli.completion import combo_names, key_names
 from omniroute.cli.output import AMOUNT, ask_daemon, json_option, print_csv, report, segment, split_commas, table, usd
 
 _COUNTS = {"calls": "requests", "in": "promptTokens", "of it cached": "cachedTokens", "out": "completionTokens"}
@@ -83,7 +84,7 @@ def set_budget(as_json: bool, **options: Any) -> None:
 
 
 @budget.command("clear-guard")
-@click.argument("key", default="owner", metavar="[KEY]")
+@click.argument("key", default="owner", metavar="[KEY]", shell_complete=key_names)
 def clear_guard(key: str) -> None:
     """Remove the guard that a key, or by default the owner, set through MCP."""
     click.echo(ask_daemon("DELETE", f"/api/budgets/guards/{segment(key)}")["message"])
@@ -106,7 +107,7 @@ def _show_budgets(records: list[dict[str, Any]]) -> None:
 
 @click.command()
 @_since_option("7d")
-@click.option("--combo", help="Default: every combo.")
+@click.option("--combo", help="Default: every combo.", shell_complete=combo_names)
 @click.option(
     "--models", "--targets", multiple=True, metavar="A,B", callback=split_commas, help="Other members for it."
 )
@@ -114,7 +115,11 @@ def _show_budgets(records: list[dict[str, Any]]) -> None:
 @json_option
 def replay(as_json: bool, **options: Any) -> None:
     """Run recorded traffic through another policy, beside what happened. No provider is called."""
-    report(ask_daemon("POST", "/api/replay", policy_fields(options, options["combo"])), as_json, _show_replay)
+    report(
+        ask_daemon("POST", "/api/replay", policy_fields(options, options["combo"]), doing="Replaying"),
+        as_json,
+        _show_replay,
+    )
 
 
 def _show_replay(found: dict[str, Any]) -> None:
@@ -146,6 +151,3 @@ def _ms(latency_ms: int | None) -> str:
 
 def _but(count: int, what: str) -> str:
     return f" ({count:,} {what})" if count else ""
-
-
-COMMANDS = (cost, budget, replay)

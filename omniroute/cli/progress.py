@@ -1,0 +1,43 @@
+"""One line on a terminal that shows a slow command is alive. It never guesses at what is left."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+QUIET_S = 0.5
+BAR_WIDTH = 20
+_ERASE = "\r\x1b[K"
+
+
+@contextmanager
+def waiting(label: str, *, steps: int = 0) -> Iterator[Callable[[], None]]:
+    """Shows the time that has passed. With `steps` there is also a bar: call what this yields after each."""
+    began_at, ended, done = time.monotonic(), threading.Event(), 0
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+
+    def draw() -> None:
+        if ended.wait(QUIET_S):
+            return
+        while True:
+            bar = f" [{'#' * (BAR_WIDTH * done // steps):-<{BAR_WIDTH}}] {done}/{steps}" if steps else "..."
+            print(f"{_ERASE}{label}{bar} {time.monotonic() - began_at:.1f} s", end="", file=sys.stderr, flush=True)
+            if ended.wait(0.1):
+                break
+        print(_ERASE, end="", file=sys.stderr, flush=True)
+
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield advance
+        return
+    painter = threading.Thread(target=draw, daemon=True)
+    painter.start()
+    try:
+        yield advance
+    finally:
+        ended.set()
+        painter.join()
