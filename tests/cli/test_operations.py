@@ -154,3 +154,15 @@ async def test_metrics_count_across_hours_and_restarts_and_escape_labels(daemon)
     assert found[r'budget_limit_usd{key="a\"b\\ (2)",budget="daily"}'] == 2
     assert (found['breaker_state{provider="a",state="closed"}'], found["storage_fault"]) == (1, 0)
     assert (await daemon.client(keys[0]).get("/metrics")).status_code == 403
+
+
+async def test_the_original_is_mentioned_at_a_first_start_and_not_once_something_is_set_up(shell):
+    shell.folder.root.mkdir()
+    (shell.folder.root / "storage.sqlite").touch()
+    assert "`omniroute import`" in await shell.run("combos", "remove", "none", status=1)
+    await shell.run("combos", "create", "main", "a/m")
+    async with shell.spawn("serve") as serve:
+        while "omniroute dashboard" not in await serve.line():
+            assert serve.process.returncode is None
+        await shell.run("stop")
+        assert [await serve.line(), await serve.line()] == ["", ""]
