@@ -1,0 +1,1 @@
+"""Translations of other gateways' set-ups into our own document."""
