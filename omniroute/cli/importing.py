@@ -2,9 +2,8 @@
 
 import json
 import os
-import textwrap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
@@ -14,6 +13,9 @@ from omniroute.base.original import DATABASE, find_original
 from omniroute.cli.client import DaemonError, find_or_start
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import json_option, printable, report
+
+if TYPE_CHECKING:
+    from omniroute.cli.importers.draft import Draft
 
 RECORD = "imported.json"
 """What has been imported, by daemon, so that what the owner removes does not come back."""
@@ -72,7 +74,7 @@ def _file_of(source: Path | None) -> Path:
     raise click.ClickException(f"{source} holds neither {DATABASE} nor config.yaml.")
 
 
-def _translate(path: Path, draft: Any) -> None:
+def _translate(path: Path, draft: "Draft") -> None:
     from omniroute.cli.importers import litellm, original
     from omniroute.cli.importers.draft import Unfit
 
@@ -88,7 +90,7 @@ def _translate(path: Path, draft: Any) -> None:
 
 def _show(outcome: dict[str, Any]) -> None:
     def say(text: str, indent: str = "") -> None:
-        click.echo(textwrap.indent(printable(text), indent))
+        click.echo(indent + printable(text))
 
     verb = "Would import" if outcome["dryRun"] else "Imported"
     say(f"{verb} from {outcome['source']}:" if outcome["added"] else f"Nothing new in {outcome['source']}.")

@@ -128,7 +128,11 @@ class Draft:
         """Returns its name here. If that has to differ, the combo still answers to the old one."""
         name, (prefix, slash, _) = wanted, wanted.partition("/")
         is_provider = prefix in self.providers or prefix in PRESETS or prefix in self.here.get("providers", {})
-        if prefix in RESERVED_NAMES or (slash and is_provider) or not re.fullmatch(r"[\w/.\-\[\] ]{1,100}", wanted, re.A):
+        if (
+            prefix in RESERVED_NAMES
+            or (slash and is_provider)
+            or not re.fullmatch(r"[\w/.\-\[\] ]{1,100}", wanted, re.A)
+        ):
             stem = re.sub(r"[^A-Za-z0-9_.]+", "-", wanted).strip("-")[:80] or "imported"
             name = next(each for each in numbered(stem) if each not in (*self.combos, *RESERVED_NAMES))
             config = entry.get("config", {})

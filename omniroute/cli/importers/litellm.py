@@ -129,7 +129,9 @@ class _Translation:
         provider, key = self._provider(vendor, parameters, group).split(":")
         for name in parameters:
             if name not in _USED_PARAMETERS:
-                reason = "it is no limit here, only a weight" if name in ("rpm", "tpm") else "there is no such option here"
+                reason = (
+                    "it is no limit here, only a weight" if name in ("rpm", "tpm") else "there is no such option here"
+                )
                 self._draft.note(f"{name} of {group}", reason)
         if "*" in model:
             if group != f"{provider}/*":
@@ -218,7 +220,9 @@ class _Translation:
             limits += ["max_budget"] * (not has_budget)
             entry = {"name": "litellm", "sha256": hashlib.sha256(key.encode()).hexdigest(), "isActive": not limits}
             if self._draft.api_key(entry) and limits:
-                self._draft.note(f"{', '.join(limits)} for API key litellm", "it was not kept, so the key is switched off")
+                self._draft.note(
+                    f"{', '.join(limits)} for API key litellm", "it was not kept, so the key is switched off"
+                )
 
 
 def _vendor_and_model(model: str, vendor: str | None) -> tuple[str, str]:

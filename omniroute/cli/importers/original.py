@@ -33,6 +33,13 @@ _OPTIONS = {each.encode_name for each in msgspec.structs.fields(Config)}
 
 def translate(path: Path, environ: Mapping[str, str], draft: Draft) -> None:
     storage = Storage(path, environ)
+    try:
+        _carry(storage, draft)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise Unfit(f"it holds a record in a shape that is unknown here ({type(error).__name__})") from None
+
+
+def _carry(storage: Storage, draft: Draft) -> None:
     storage.require_secret()
     names = carry_providers(storage, draft)
     _carry_models(storage, draft, names)
@@ -123,7 +130,7 @@ class _Combos:
         return [{"model": target, "allowedConnectionIds": ids, **extras} for target, ids in pinned.items() if ids]
 
     def _config(self, row: Table, data: Table, title: str) -> Table:
-        own, config = data.get("config") or {}, {}
+        own, config = data.get("config") or {}, Table()
         for option, value in {**self._defaults, **own}.items():
             whose = f"{option} of {title if option in own else 'the combo defaults'}"
             if value in (None, "") or option == "strategy":
@@ -142,7 +149,9 @@ class _Combos:
         patterns = [each["pattern"] for each in mappings if each["combo_id"] == row["id"] and each.get("enabled", 1)]
         for pattern in patterns[20:]:
             self._draft.note(f"pattern {pattern} of {title}", "a combo takes 20 patterns at most")
-        return config | ({"matches": [each.replace("[", glob.escape("[")) for each in patterns[:20]]} if patterns else {})
+        return config | (
+            {"matches": [each.replace("[", glob.escape("[")) for each in patterns[:20]]} if patterns else {}
+        )
 
 
 def _carry_settings(storage: Storage, draft: Draft) -> None:

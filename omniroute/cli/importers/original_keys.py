@@ -95,7 +95,7 @@ def _expiry(row: Table) -> Table:
 
 
 def _rates(row: Table) -> list[Table]:
-    rates = [(row.get("max_requests_per_minute"), 60), (row.get("max_requests_per_day"), 86_400)]
+    rates = [(row.get("max_requests_per_minute") or 0, 60), (row.get("max_requests_per_day") or 0, 86_400)]
     rates += [(each["limit"], each["window"]) for each in parsed(row, "rate_limits", list)]
     rates = [(limit, window) for limit, window in dict.fromkeys(rates) if limit]
     if len(rates) > 8 or not all(limit >= 1 and 1 <= window <= _LONGEST_WINDOW_S for limit, window in rates):
@@ -155,7 +155,7 @@ def _reach(row: Table, title: str, draft: Draft, names: Names) -> Table:
 
 
 def _providers_of(combo: str, draft: Draft) -> set[str]:
-    entry, found = draft.combos.get(combo, {}), set()
+    entry, found = draft.combos.get(combo, {}), set[str]()
     for member in filter(None, (*entry.get("models", ()), entry.get("config", {}).get("judgeModel"))):
         provider, _, model = (member if isinstance(member, str) else member["model"]).partition("/")
         found |= _providers_of(model, draft) if provider == "combo" else {provider}

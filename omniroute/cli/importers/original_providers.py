@@ -71,7 +71,7 @@ def carry_providers(storage: Storage, draft: Draft) -> Names:
             fields = {"label": label[:200], "priority": priority, "defaultModel": row.get("default_model") or None}
             names.connections[row["id"]] = draft.provider_key(name, key, secret, isActive=is_active, **fields)
             if (most := row.get("max_concurrent")) and (entry := _new_provider(name, draft)):
-                entry["maxConcurrent"] = min(most, entry.get("maxConcurrent", most))
+                entry["maxConcurrent"] = min(most, entry.get("maxConcurrent") or most)
             for option in filter(details.get, _REQUEST_OPTIONS):
                 draft.note(f"{option} of {title}", "there is no such option here")
     for id in nodes.keys() - {row["provider"] for row in storage.rows["provider_connections"]}:
@@ -112,6 +112,8 @@ def _carry_proxy(storage: Storage, row: Table, name: str, title: str, draft: Dra
     base_url, (scope, proxy) = draft.providers[name]["baseUrl"], _proxy_of(storage, row)
     if not proxy or is_loopback(urlsplit(base_url).hostname or ""):
         return True
+    if scope != "account" and draft.here.get("providers", {}).get(name, {}).get("proxyEnv"):
+        return True
     try:
         entry = _new_provider(name, draft)
         if entry is not None and scope != "account":
@@ -120,9 +122,8 @@ def _carry_proxy(storage: Storage, row: Table, name: str, title: str, draft: Dra
             return True
     except (Refusal, Unfit):
         pass
-    if not any(each.endswith(f" {name}") for each in draft.kept):
-        reason = "a provider takes one HTTP proxy here, so the key is switched off; see `omniroute providers edit`"
-        draft.note(f"the proxy of {title}", reason)
+    reason = "a provider takes one HTTP proxy here, so the key is switched off; see `omniroute providers edit`"
+    draft.note(f"the proxy of {title}", reason)
     return False
 
 

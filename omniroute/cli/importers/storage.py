@@ -84,7 +84,9 @@ class Storage:
 
     def require_secret(self) -> None:
         """Without it, an import would go through with every provider missing."""
-        sealed = [key for row in self.rows["provider_connections"] if (key := row.get("api_key") or "").startswith(_SEALED)]
+        sealed = [
+            key for row in self.rows["provider_connections"] if (key := row.get("api_key") or "").startswith(_SEALED)
+        ]
         for value in sealed:
             with suppress(Unfit):
                 self.reveal(value)
