@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from omniroute.base.original import find_original
+from omniroute.cli.client import DaemonError
 from omniroute.cli.importers import litellm, original
 from omniroute.cli.importers.draft import Draft, Unfit
 from omniroute.cli.importers.storage import Storage
@@ -144,7 +145,7 @@ async def test_a_missing_secret_or_a_refusal_imports_nothing(daemon, run, old):
     assert "STORAGE_ENCRYPTION_KEY was not found" in await run(status=1)
     assert "does not fit" in await run(status=1, STORAGE_ENCRYPTION_KEY="another")
     old.database.execute("UPDATE provider_connections SET max_concurrent = 1000000")
-    with pytest.raises(Exception, match=r"Nothing was imported.*maxConcurrent"):
+    with pytest.raises(DaemonError, match=r"Nothing was imported.*maxConcurrent"):
         await run(**SECRET)
     assert await document(daemon) == empty and not (daemon.folder.root / "imported.json").exists()
 
@@ -262,3 +263,14 @@ def test_a_bad_config_names_the_cause_and_quotes_nothing(tmp_path, text, problem
     with pytest.raises(Unfit, match=problem) as caught:
         litellm.translate(config, {}, Draft({}, (), 1))
     assert "made-up" not in str(caught.value)
+
+
+def test_odd_names_and_other_strategies_become_combos(tmp_path):
+    groups = ("Résumé", "Résumé", "Re\u0301sume\u0301 2", "*")
+    deployments = [{"model_name": name, "litellm_params": {"model": f"gpt-{at}"}} for at, name in enumerate(groups)]
+    config = {"model_list": deployments, "router_settings": {"routing_strategy": "cost-based-routing"}}
+    (path := tmp_path / "config.yaml").write_text(json.dumps(config))
+    litellm.translate(path, {"OPENAI_API_KEY": "made-up"}, draft := Draft({}, (), 1))
+    assert list(draft.combos) == ["Resume", "Resume-2"] and list(draft.secrets.values()) == ["made-up"]
+    assert draft.combos["Resume"]["strategy"] == "cost-optimized"
+    assert draft.combos["Resume"]["config"]["matches"] == ["Résumé"]

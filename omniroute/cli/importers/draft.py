@@ -2,11 +2,13 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
+from zlib import crc32
 
 import msgspec
 from attrs import Factory, define
@@ -133,7 +135,8 @@ class Draft:
             or (slash and is_provider)
             or not re.fullmatch(r"[\w/.\-\[\] ]{1,100}", wanted, re.A)
         ):
-            stem = re.sub(r"[^A-Za-z0-9_.]+", "-", wanted).strip("-")[:80] or "imported"
+            plain = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+            stem = re.sub(r"[^A-Za-z0-9_.]+", "-", plain).strip("-")[:80] or f"imported-{crc32(wanted.encode()):08x}"
             name = next(each for each in numbered(stem) if each not in (*self.combos, *RESERVED_NAMES))
             config = entry.get("config", {})
             pattern = "*".join(map(glob.escape, wanted.split("*")))

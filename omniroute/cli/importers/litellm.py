@@ -137,6 +137,8 @@ class _Translation:
             if group != f"{provider}/*":
                 raise Unfit(f"a wildcard is not renamed here; ask for {provider}/MODEL")
             return
+        if group == "*":
+            raise Unfit("a combo for every name would also take the requests for other providers' models")
         split_target(f"{provider}/{model}", field="model")
         if any(value is not None for value in facts.values()):
             with self._draft.trying(f"model {provider}/{model}"):
