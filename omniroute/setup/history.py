@@ -73,9 +73,8 @@ class History:
         for stream, record, state in await self._log.in_reader(lambda: list(map(read, positions))):
             keeper = self._keepers[stream]
             old = await keeper.state_at(record.position - 1) if state is None else state
-            if changes := changes_between(
-                view_of({stream: old}), view_of({stream: keeper.fold.step(old, record.event)})
-            ):
+            new = keeper.fold.step(old, record.event)
+            if changes := changes_between(view_of({stream: old}), view_of({stream: new})):
                 steps.append(Step(record, changes))
         return steps
 
@@ -94,9 +93,10 @@ def why_no_undo(step: Step, items: Mapping[str, Mapping[str, Any]]) -> str | Non
             if not _holds(now, path, new):
                 what = f"{dotted(*path).removesuffix('Env')} of the {subject}" if path else subject
                 return f"The {what} has been {'added again' if change.new is None else 'changed'} since."
-        if change.old and section.unique_names and change.old["name"] != (now or {}).get("name"):
-            if any(each.name == change.old["name"] for each in items[change.section].values()):
-                return f"Another {section.noun} has been named {change.old['name']} since."
+        name = (change.old or {}).get("name")
+        takes_a_name = section.unique_names and name not in (None, (change.new or {}).get("name"))
+        if takes_a_name and any(each.name == name for each in items[change.section].values()):
+            return f"Another {section.noun} has been named {name} since."
     return None
 
 

@@ -58,16 +58,16 @@ class Plan:
     def lacking(self, present: Iterable[str], named: Container[str]) -> list[str]:
         return [name for name in present if self.prune and name not in named]
 
-    def secret(self, field: str, variable: Any, stored_id: str | None, *, moved: bool = False) -> str | None:
-        """The secret to store, or `None` if the stored one stays. A variable's name is never repeated in an error,
-        since people put the secret itself there by mistake."""
+    def secret(self, field: str, variable: Any, stored_id: str | None, *, resealed: bool) -> str | None:
+        """The secret to store, or `None` for the stored one. With `resealed`, it is stored anew even if it is the same.
+
+        No error repeats the variable's name, since people put the secret itself there by mistake.
+        """
         if variable != stored_id:  # Otherwise it was merged in from what is stored.
             if not (isinstance(variable, str) and VARIABLE.fullmatch(variable)):
                 raise invalid(field, "must be the name of an environment variable, not the secret itself")
             if secret := self.secrets.get(variable, "").strip():
-                return None if stored_id and not moved and secret == self.vault.reveal(stored_id) else secret
-        if stored_id and moved:
-            raise invalid(field, "must be given again, since baseUrl names another address. Set its variable")
+                return None if stored_id and not resealed and secret == self.vault.reveal(stored_id) else secret
         if not stored_id:
             raise invalid(field, "names a variable that is not set, or is empty, and no secret is stored for it")
         return None

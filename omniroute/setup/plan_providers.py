@@ -39,12 +39,20 @@ def _provider(plan: Plan, name: str, old: Provider | None, given: Any) -> Provid
     entry = strictly(wanted, ProviderEntry)
     if old and (entry.preset, entry.kind, entry.base_url) == (old.preset_name, old.kind, old.base_url):
         provider = Provider(name, old.kind, old.base_url, old.preset_name, ())
-    else:  # Half of an old address must not decide where a new key goes.
-        provider = keeper.blank(name, given.get("preset"), given.get("kind"), given.get("baseUrl"))
+    else:  # Another vendor's key must not go to the old vendor's address.
+        address = given if old and entry.preset != old.preset_name else wanted
+        provider = keeper.blank(name, entry.preset, address.get("kind"), address.get("baseUrl"))
     moved = bool(old and old.base_url != provider.base_url)
 
+    def secret(field: str, variable: str | None, stored_id: str | None) -> str | None:
+        if variable is None:
+            return None
+        if (found := plan.secret(field, variable, stored_id, resealed=moved)) is None and moved:
+            raise invalid(field, "must be given again, since baseUrl names another address")
+        return found
+
     stored_id = old.proxy_id if old and entry.proxy_env else None
-    proxy = None if entry.proxy_env is None else plan.secret("proxyEnv", entry.proxy_env, stored_id, moved=moved)
+    proxy = secret("proxyEnv", entry.proxy_env, stored_id)
     changes = jsonio.convert({**wanted, "proxy": proxy}, ProviderChanges)
     provider = keeper.changed(evolve(provider, proxy_id=stored_id), "", changes, plan.draft.side)
 
@@ -54,10 +62,8 @@ def _provider(plan: Plan, name: str, old: Provider | None, given: Any) -> Provid
             if not old_key and new_key_name(provider, key_name) != key_name:
                 raise invalid(None, "a key's name is 1 to 40 small letters, digits, '_', '.' or '-'")
             stored_id = old_key.secret_id if old_key and key.api_key_env else None
-            secret = (
-                None if key.api_key_env is None else plan.secret("apiKeyEnv", key.api_key_env, stored_id, moved=moved)
-            )
-            changes = jsonio.convert({**fields, "name": key.label, "apiKey": secret}, ProviderChanges)
+            api_key = secret("apiKeyEnv", key.api_key_env, stored_id)
+            changes = jsonio.convert({**fields, "name": key.label, "apiKey": api_key}, ProviderChanges)
             provider = evolve(provider, keys=(*provider.keys, ProviderKey(key_name, stored_id)))
             provider = keeper.changed(provider, key_name, changes, plan.draft.side)
     # The order of keys that are there already is no part of the document.

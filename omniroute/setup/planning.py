@@ -106,7 +106,12 @@ def _combos(plan: Plan, entries: Table) -> None:
                 raise invalid(None, "has the id of another combo, or spaces around its name")
             named.add(base.id)
             members = [_member(each, entries) for each in msgspec.to_builtins(entry.models)]
-            fields = {"name": name, "models": members, "strategy": entry.strategy, "description": entry.description}
+            fields: Table = {
+                "name": name,
+                "models": members,
+                "strategy": entry.strategy,
+                "description": entry.description,
+            }
             # Only a compression mode that is new has to exist.
             kept = msgspec.structs.replace(config, compression_mode=base.config.compression_mode)
             fields |= {"isActive": entry.is_active, "config": {"compressionMode": config.compression_mode}}
@@ -126,9 +131,12 @@ def _combos(plan: Plan, entries: Table) -> None:
 
 
 def _member(member: str | Table, entries: Table) -> Table:
-    """A combo may be named before the file comes to it."""
+    """It means the same whether the file names a combo before it or after."""
     spec = {"model": member} if isinstance(member, str) else member
-    return spec | {"comboName": spec["model"]} if spec["model"] in entries and "/" not in spec["model"] else spec
+    provider, slash, _ = spec["model"].strip().partition("/")
+    if slash:
+        return spec | {"provider": provider}
+    return spec | {"comboName": provider} if provider in entries else spec
 
 
 def _api_keys(plan: Plan, entries: list[Table]) -> None:
@@ -176,16 +184,15 @@ def _sources(plan: Plan, entries: Table) -> None:
             wanted, held = plan.wanted("sources", old, given), old.values if old else {}
             if "token" in wanted:
                 raise invalid(None, "takes tokenEnv, the name of a variable, and never the token itself")
-            variable, stored_id = wanted.pop("tokenEnv", None), old and old.secret_id
+            variable, stored_id = wanted.pop("tokenEnv", None), old.secret_id if old else None
             fields = {field: wanted.get(field) for field in held | wanted if wanted.get(field) != held.get(field)}
-            token = "" if variable is None else plan.secret("tokenEnv", variable, stored_id)
-            if variable is not None and (secret := plan.secrets.get(variable, "").strip()):
-                fields["token"] = secret
-            elif variable is None and stored_id:
-                fields["token"] = None
-            changes_token = bool(token or (stored_id and variable is None))
-            if old and not changes_token and fields.keys() <= {"token"}:
+            if variable is None:
+                fields |= {"token": None} if stored_id else {}
+            elif token := plan.secret("tokenEnv", variable, stored_id, resealed="baseUrl" in fields):
+                fields["token"] = token
+            if old and not fields:
                 continue
             source, entry = keeper.prepared(plan.draft.state(keeper), name, fields)
-            if entry != old or changes_token:
-                plan.draft.add(keeper, keeper.setting(name, entry, token and source.token, plan.caller))
+            if entry != old or "token" in fields:
+                token = source.token if "token" in fields else None
+                plan.draft.add(keeper, keeper.setting(name, entry, token, plan.caller))

@@ -51,8 +51,8 @@ def _provider(provider: Provider) -> ProviderEntry:
         for key in provider.keys
     }
     address, timeouts = (provider.preset_name, provider.kind, provider.base_url), provider.timeouts
-    limits = (provider.max_concurrent, timeouts.connect_s, timeouts.first_output_s, timeouts.idle_s)
-    return ProviderEntry(*address, provider.proxy_id, *limits, keys)
+    seconds = (timeouts.connect_s, timeouts.first_output_s, timeouts.idle_s)
+    return ProviderEntry(*address, provider.proxy_id, provider.max_concurrent, *seconds, keys)
 
 
 def _model(facts: ModelFacts) -> Table:
@@ -120,7 +120,8 @@ def view_of(states: Mapping[str, Any]) -> View:
 
 
 def is_secret(path: Path, value: object) -> bool:
-    return bool(path) and path[-1] in _SECRET_FIELDS and isinstance(value, str)
+    """A combo may have any name, and `comboOverrides` holds those."""
+    return bool(path) and path[0] != "comboOverrides" and path[-1] in _SECRET_FIELDS and isinstance(value, str)
 
 
 def document_of(view: View, *, combo_ids: bool = False) -> Table:
@@ -174,14 +175,12 @@ class Change:
 
     def describe(self) -> Table:
         old, new = leaves(self.old or None), leaves(self.new or None)
+        filled_tables = {path[:length] for path in old | new for length in range(len(path))}
+        unsaid = filled_tables | ({("name",)} if None in (self.old, self.new) else set())
         fields = [
             _field(path, old.get(path), new.get(path))
             for path in old | new
-            if old.get(path) != new.get(path)
-            and not (path == ("name",) and None in (self.old, self.new))
-            and not any(
-                other[: len(path)] == path != other for other in old | new if {} in (old.get(path), new.get(path))
-            )
+            if old.get(path) != new.get(path) and path not in unsaid
         ]
         action = "added" if self.old is None else "removed" if self.new is None else "changed"
         return {"subject": self.subject, "action": action, "fields": fields}

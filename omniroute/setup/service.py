@@ -27,8 +27,8 @@ from omniroute.setup.document import Application, Table
 from omniroute.setup.history import History, undo_in, why_no_undo
 from omniroute.setup.plan import Plan, Subjects
 from omniroute.setup.planning import plan_document
-from omniroute.setup.sections import SECTIONS, Change, View, changes_between, document_of, view_of
-from omniroute.setup.tables import at
+from omniroute.setup.sections import SECTIONS, Change, View, changes_between, document_of, is_secret, view_of
+from omniroute.setup.tables import at, leaves
 
 
 @frozen
@@ -91,15 +91,8 @@ class Setup:
 
     @property
     def _subjects(self) -> Subjects:
-        return Subjects(
-            self._settings,
-            self._providers,
-            self._combos,
-            self._keys,
-            self._compression,
-            self._guardrails,
-            self._hub.sources,
-        )
+        keepers = (self._settings, self._providers, self._combos, self._keys, self._compression, self._guardrails)
+        return Subjects(*keepers, self._hub.sources)
 
     @property
     def _history(self) -> History:
@@ -176,8 +169,4 @@ class Setup:
 
 def _access(provider: Table | None) -> object:
     """What was known of a provider's health holds for as long as this stays."""
-    return provider and (
-        provider["baseUrl"],
-        provider.get("proxyEnv"),
-        [it.get("apiKeyEnv") for it in provider["keys"].values()],
-    )
+    return {path: leaf for path, leaf in leaves(provider).items() if is_secret(path, leaf) or path == ("baseUrl",)}

@@ -14,6 +14,7 @@ from omniroute.setup.document import Table
 
 T = TypeVar("T")
 Path = tuple[str, ...]
+_UNKNOWN = "is not a known field"
 _OUR_NAMES = {"apiKey": "apiKeyEnv", "proxy": "proxyEnv", "token": "tokenEnv"}
 
 
@@ -52,7 +53,8 @@ def at(key: str, **renamed: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         own = refusal.field or ""
-        field = ".".join(filter(None, (key, (_OUR_NAMES | renamed).get(own, own))))
+        name = own if refusal.message.endswith(_UNKNOWN) else (_OUR_NAMES | renamed).get(own, own)
+        field = ".".join(filter(None, (key, name)))
         message = f"{field}: {refusal.message.removeprefix(f'{own}: ')}"
         raise Refusal(403 if refusal.status == 403 else 400, refusal.code, message, field=field) from None
 
@@ -65,11 +67,11 @@ def strictly(value: Any, type: type[T]) -> T:
 
 def _check_known(value: Any, result: Any, path: str) -> None:
     if isinstance(result, Struct):
-        attributes = dict(zip(result.__struct_encode_fields__, result.__struct_fields__, strict=True))  # type: ignore[attr-defined]
+        attributes = dict(zip(result.__struct_encode_fields__, result.__struct_fields__, strict=True))
         for name, each in value.items():
             inner = f"{path}.{dotted(name)}".lstrip(".")
             if name not in attributes:
-                raise invalid(inner, "is not a known field")
+                raise invalid(inner, _UNKNOWN)
             _check_known(each, getattr(result, attributes[name]), inner)
     elif isinstance(result, (list, tuple)):
         for index, pair in enumerate(zip(value, result, strict=True)):
