@@ -4,6 +4,7 @@ import signal
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -42,6 +43,7 @@ from omniroute.gateway.guardrails.rails import Guardrails
 from omniroute.gateway.guardrails.settings import GuardrailSettings
 from omniroute.gateway.journey import Services
 from omniroute.gateway.likeness import Likeness
+from omniroute.gateway.narrator import narrate
 from omniroute.gateway.offers import Offers
 from omniroute.gateway.pipeline import Gateway
 from omniroute.gateway.shrinking import Shrinker
@@ -268,6 +270,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         async with supervised(
             [
                 Child("log", log.run),
+                Child("narrator", partial(narrate, log)),
                 *(actor.child for actor in (*actors, guardrails.settings)),
                 *hub.children,
                 *extensions.children,

@@ -23,7 +23,10 @@ class Reach:
     def has_model(self, provider: str, model: str) -> bool:
         if not (self.models or self.combos):
             return True
-        return covers(self.models, f"{provider}/{model}") or covers(self.models, model) or provider in self.models
+        bare = (
+            grant for grant in self.models if "/" not in grant
+        )  # `openai/x` is not a reseller's model of that name.
+        return covers(self.models, f"{provider}/{model}") or covers(bare, model) or provider in self.models
 
     def has_combo(self, name: str) -> bool:
         return not (self.models or self.combos) or covers(self.combos, name)

@@ -95,3 +95,10 @@ async def test_a_remote_relay_obeys_local_only_and_the_switch(daemon, shell):
         assert "result" in await relay.ask(tool_call("get_health"))
         await shell.run("mcp", "disable")
         assert "mcpEnabled" in (await relay.ask(tool_call("get_health")))["error"]["message"]
+
+
+async def test_a_providers_model_is_not_granted_at_a_reseller(daemon):
+    for name in ("maker", "reseller"):
+        await daemon.provider(name)
+    key = await daemon.key("execute:completions", allowedModels=["maker/*"])
+    assert [(await daemon.chat(model, key=key)).status_code for model in ("maker/m", "reseller/maker/m")] == [200, 403]

@@ -146,17 +146,4 @@ def _reach(row: Table, title: str, draft: Draft, names: Names) -> Table:
                 models += names.targets(pattern)
     if not (models or combos):
         raise Unfit("none of the models and combos that it may use was carried over")
-    # `openai/gpt-4o` would also grant the model of that name at a reseller, so the key is held to its providers.
-    providers = {model.partition("/")[0] for model in models}.union(*(_providers_of(each, draft) for each in combos))
-    connections = [key for key in connections if key.partition(":")[0] in providers] if wanted else sorted(providers)
-    if not connections:
-        raise Unfit("none of the connections that it may use was carried over")
     return {"allowedModels": models, "allowedCombos": combos, "allowedConnections": connections}
-
-
-def _providers_of(combo: str, draft: Draft) -> set[str]:
-    entry, found = draft.combos.get(combo, {}), set[str]()
-    for member in filter(None, (*entry.get("models", ()), entry.get("config", {}).get("judgeModel"))):
-        provider, _, model = (member if isinstance(member, str) else member["model"]).partition("/")
-        found |= _providers_of(model, draft) if provider == "combo" else {provider}
-    return found
