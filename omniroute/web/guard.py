@@ -82,9 +82,13 @@ class Guard:
         if hmac.compare_digest(visit.credential.encode(), self._owner_token):
             return OWNER
         # Many clients insist on some key, so a placeholder counts as none. A revoked key of ours never does.
-        if self._trust_loopback and visit.local and not visit.credential.startswith(OWN_KEY_PREFIXES):
+        if self._trust_loopback and visit.local and not self._is_ours(visit.credential):
             return OWNER
         return self._keys.identify(visit.credential)
+
+    def _is_ours(self, credential: str) -> bool:
+        """An imported key has no prefix of ours."""
+        return credential.startswith(OWN_KEY_PREFIXES) or self._keys.knows(credential)
 
 
 def _check_demand(caller: Caller, demand: Demand) -> None:

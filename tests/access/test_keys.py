@@ -1,3 +1,5 @@
+import hashlib
+
 from omniroute.base.clock import iso
 from tests.support.daemon import MESSAGES
 from tests.support.mcp import Session
@@ -102,3 +104,10 @@ async def test_a_providers_model_is_not_granted_at_a_reseller(daemon):
         await daemon.provider(name)
     key = await daemon.key("execute:completions", allowedModels=["maker/*"])
     assert [(await daemon.chat(model, key=key)).status_code for model in ("maker/m", "reseller/maker/m")] == [200, 403]
+
+
+async def test_an_imported_key_keeps_its_limits_where_loopback_is_trusted(daemon):
+    key = {"name": "old", "sha256": hashlib.sha256(b"sk-old").hexdigest(), "scopes": ["execute:completions"]}
+    await daemon.api("POST", "/config", {"document": {"apiKeys": [key]}})
+    await daemon.restart(trust_loopback=True)
+    assert [(await daemon.client(each).get("/api/keys")).status_code for each in ("sk-old", "any")] == [403, 200]

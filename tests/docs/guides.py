@@ -19,6 +19,7 @@ from tests.docs.declared import COMMANDS, TOOLS, served_routes
 CATEGORIES = {"omni": "api", "cli": "cli", "config": "config"}
 NEEDS = {
     None: "nothing",
+    "page": "a browser that has signed in",
     "gateway": "the scope `execute:completions`",
     "transport": "an API key, and each tool's scopes",
     "usage": "rank read, or the scope `read:usage` for one's own",

@@ -181,7 +181,7 @@ async def test_a_missing_secret_or_a_refusal_imports_nothing(daemon, run, old):
             {
                 "allowedModels": ["deepseek/*", "openai/gpt-4o"],
                 "allowedCombos": ["spread"],
-                "allowedConnections": ["Office", "deepseek", "openai"],
+                "allowedConnections": [],
             },
         ),
         (
