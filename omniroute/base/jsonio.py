@@ -18,6 +18,8 @@ _SURROGATE_ESCAPES = re.compile(
 )
 _PROBLEM_AT_PATH = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?(.*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (?:missing required|contains (unknown)) field `(.*)`", re.DOTALL)
+_BOUND = re.compile(r"Expected `(\w+)`( of length)? ([<>]=?) (\S+)")
+_COMPARISONS = {"<=": "at most", ">=": "at least", "<": "less than", ">": "more than"}
 
 
 def decode(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw, *, at: str = "") -> T:
@@ -71,6 +73,9 @@ def _naming_the_field(error: msgspec.ValidationError, at: str, expected: Any) ->
         path.append(named[2][:100])
     elif problem.startswith("Invalid enum value") and (allowed := _choices(expected, found[2] or "")):
         problem = f"must be one of {', '.join(map(str, allowed))}"
+    elif bound := _BOUND.fullmatch(problem):
+        unit = {"str": " characters", "array": " items", "object": " entries"}[bound[1]] if bound[2] else ""
+        problem = f"must {'have' if unit else 'be'} {_COMPARISONS[bound[3]]} {bound[4].removesuffix('.0')}{unit}"
     field = ".".join(filter(None, path)).replace(".[", "[")
     return invalid(field or None, problem[:400])
 

@@ -24,6 +24,13 @@ from omniroute.cli.output import (
 )
 
 
+def _not_zero(context: click.Context, option: click.Parameter, amount: Any) -> Any:
+    """The API takes 0 for no limit, which nobody who types it means."""
+    if amount == 0:
+        raise click.BadParameter("must be more than 0, or none for no limit")
+    return amount
+
+
 def _rates(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Any] | None:
     limits = []
     for rate in split_commas(context, option, values) or ():
@@ -51,7 +58,13 @@ def _key_options(command: Any) -> Any:
         json_option,
         click.option("--rate", "rate_limits", multiple=True, callback=_rates, help="Model requests, as in 60/min."),
         *(
-            click.option(f"--{span}-usd", f"{span}_usage_limit_usd", type=AMOUNT, help="A hard budget, or none.")
+            click.option(
+                f"--{span}-usd",
+                f"{span}_usage_limit_usd",
+                type=AMOUNT,
+                callback=_not_zero,
+                help="A hard budget, or none.",
+            )
             for span in reversed(SPANS)
         ),
         click.option("--connections", "allowed_connections", **listed, help="Limit it to these provider keys."),

@@ -20,7 +20,7 @@ from omniroute.gateway.shrinking import Shrinker, account
 from omniroute.routing.contest import Facts
 from omniroute.routing.plan import Plan
 from omniroute.routing.router import Router
-from omniroute.spend.attempts import Traits
+from omniroute.spend.attempts import RequestFailed, Traits
 from omniroute.spend.rates import RateLimiter
 
 
@@ -69,7 +69,11 @@ class Gateway:
                 facts = facts._replace(traits=facts.traits._replace(has_images=False))
         if call.request is not as_sent:
             facts = facts._replace(prompt_tokens=call.request.fewest_prompt_tokens())
-        decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
+        try:
+            decided, plan = await self._router.route(call.request_id, call.caller.id, facts)
+        except Refusal as refusal:  # So that a client which asks for the wrong model can be seen.
+            await self._services.ledger.record([RequestFailed(call.request_id, call.caller.id, None, 0, refusal.code)])
+            raise
         if decided.route.available:
             self._limiter.admit(call.caller)
         journey, code = Journey(self._services, call, decided, plan), None

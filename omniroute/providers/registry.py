@@ -176,7 +176,7 @@ class Providers(Keeper[Roster]):
 
     def blank(self, name: str, preset_name: str | None, kind: Kind | None, base_url: object) -> Provider:
         if not _NAME.fullmatch(name) or name in RESERVED_NAMES or name_in_node_id(name) != name:
-            raise invalid("name", "must be 1 to 64 letters, digits, '_', '.' or '-', and not 'combo' or 'auto'")
+            raise invalid("name", "must be 1 to 64 ASCII letters, digits, '_', '.' or '-', and not 'combo' or 'auto'")
         if preset_name and preset_name not in PRESETS:
             raise invalid("preset", f"must be one of {', '.join(PRESETS)}")
         preset_name = preset_name or (name if name in PRESETS else None)

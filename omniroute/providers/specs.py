@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from attrs import asdict, evolve, fields_dict
+from attrs import asdict, astuple, evolve, fields_dict
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from omniroute.base.money import to_nano_usd, to_usd
 from omniroute.providers.roster import ModelFacts, Provider, ProviderKey, Task, Timeouts
 from omniroute.wire.kinds import Kind
 
-Seconds = Annotated[float, Meta(gt=0, le=3600)]
+Seconds = Annotated[float, Meta(ge=0, le=3600)]
+"""0 restores the default."""
 Price = Annotated[float, Meta(ge=0, le=100_000)]
 Tokens = Annotated[int, Meta(gt=0, le=10**9)]
 Label = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -27,11 +28,8 @@ class _WithTimeouts(Struct, rename="camel", kw_only=True):
     idle_timeout: Seconds | None = None
 
     def timeouts_over(self, old: Timeouts) -> Timeouts:
-        return Timeouts(
-            self.connect_timeout or old.connect_s,
-            self.first_output_timeout or old.first_output_s,
-            self.idle_timeout or old.idle_s,
-        )
+        given = self.connect_timeout, self.first_output_timeout, self.idle_timeout
+        return Timeouts(*(was if new is None else new or None for new, was in zip(given, astuple(old), strict=True)))
 
 
 class ProviderChanges(_WithTimeouts, kw_only=True):

@@ -140,7 +140,7 @@ class Combos(Keeper[ComboBook]):
 
 def _free_name(name: str, book: ComboBook, roster: Roster) -> str:
     if not _NAME.fullmatch(name):
-        raise invalid("name", "must be 1 to 100 letters, digits, spaces or any of _ / . - [ ]")
+        raise invalid("name", "must be 1 to 100 ASCII letters, digits, spaces or any of _ / . - [ ]")
     prefix, slash, _ = name.partition("/")
     if prefix in RESERVED_NAMES or (slash and roster.get(prefix)):
         raise invalid("name", f"{quoted(name)} already means a model. Give the combo a name of its own")

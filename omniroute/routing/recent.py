@@ -7,6 +7,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
 from omniroute.routing.explain import Explainer, fallbacks, may_see, total_usd
 from omniroute.routing.router import RouteDecided
+from omniroute.routing.wording import attempt_cause
 from omniroute.spend.attempts import AttemptEnded, RequestFailed
 
 EVENTS_PER_REQUEST = 6
@@ -42,6 +43,7 @@ def _line(first: Record[Any], story: list[Record[Any]], explainer: Explainer) ->
         "requestedModel": first.event.facts.model if routed else None,
         "status": explainer.status(first, answer, failed) if routed else "refused",
         "answeredBy": answer and f"{answer.provider}/{answer.model}",
+        "cause": attempt_cause(attempts[-1]) if failed and attempts else None if routed else first.event.code,
         "fallbacks": len(fallbacks(attempts)),
         "durationMs": answer.offset_ms + answer.duration_ms if answer else failed and failed.duration_ms,
         "cost": total_usd(attempts) if answer or failed else None,

@@ -69,6 +69,9 @@ _STRATEGIES = {
 _REFUSALS = {
     "SECURITY_001": "a guardrail took it for a prompt injection",
     "guardrail_failed": "a guardrail failed",
+    "model_not_found": "it named no model or combo that is set up",
+    "model_not_allowed": "its key may not use that model",
+    "plugin_failed": "a plugin failed",
     "plugin_blocked": "a plugin blocked it",
 }
 

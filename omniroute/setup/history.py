@@ -1,7 +1,6 @@
 """What each event of the set-up changed, found by comparing it with the one before it on the same topic."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from attrs import frozen
@@ -53,27 +52,19 @@ class History:
     async def _steps(self, positions: list[int]) -> list[Step]:
         store, decode = self._log.store, self._log.codec.decode
 
-        @cache
-        def has_topics(stream: str) -> bool:
-            """Not so in a log that an earlier version began."""
-            first = store.query(f"{_OF_STREAM.format(stream)} ORDER BY position LIMIT 1", {})
-            return stream == _WHOLE_STATE or first[0]["topic"] is not None
-
         def read(position: int) -> tuple[str, Record[Any], Any]:
-            """With as much of the state before it as it can have changed, if that can be told."""
+            """With as much of the state before it as it can have changed."""
             (row,) = store.read(after=position - 1, limit=1)
             fold, earlier = self._keepers[row.stream].fold, []
             if row.topic is not None or row.stream == _WHOLE_STATE:
                 earlier = store.read(stream=row.stream, topic=row.topic, upto=position - 1, limit=1, newest_first=True)
             if earlier:
                 return row.stream, decode(row), fold.step(fold.initial, decode(earlier[0]).event)
-            return row.stream, decode(row), fold.initial if has_topics(row.stream) else None
+            return row.stream, decode(row), fold.initial
 
         steps = []
-        for stream, record, state in await self._log.in_reader(lambda: list(map(read, positions))):
-            keeper = self._keepers[stream]
-            old = await keeper.state_at(record.position - 1) if state is None else state
-            new = keeper.fold.step(old, record.event)
+        for stream, record, old in await self._log.in_reader(lambda: list(map(read, positions))):
+            new = self._keepers[stream].fold.step(old, record.event)
             if changes := changes_between(view_of({stream: old}), view_of({stream: new})):
                 steps.append(Step(record, changes))
         return steps

@@ -138,7 +138,9 @@ class Setup:
                 plan_document(pruned, table)
                 kept = changes_between(after, view_of(self._states(pruned.draft)))
             except Refusal as refusal:
-                warnings.append(f"With --prune the file would be refused. {refusal.message}")
+                warnings.append(
+                    f"The file is only part of a set-up, and so would not do with --prune: {refusal.message}"
+                )
         shown = {"changes": [each.describe() for each in changes], "kept": [each.describe() for each in kept]}
         return changes, shown | {"warnings": warnings}
 

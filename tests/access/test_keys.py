@@ -53,7 +53,7 @@ async def test_a_granted_combo_works_through_its_members_without_granting_them(d
         ("create_combo", {"name": "new", "models": [{"provider": "a", "model": "costly"}]}),
     ]:
         assert (await limited.post(f"/api/tools/{name}", json=arguments)).status_code == 403
-    assert (await limited.post("/api/tools/cost_report")).json()["requestCount"] == 1
+    assert (await limited.post("/api/tools/cost_report")).json()["requestCount"] == 3  # Its two refusals count too.
     assert (await limited.get(f"/api/requests/{explained['requestId']}")).status_code == 404
 
 

@@ -82,6 +82,7 @@ async def test_a_provider_and_a_combo_from_start_to_end(daemon, visitor, nursery
         ("/combos", "create_combo", {"name": "main", "models": MARKUP}, "models"),
         ("/keys", "create_key", {"name": MARKUP, "dailyUsageLimitUsd": "1,5"}, "dailyUsageLimitUsd"),
         ("/keys", "create_key", {"name": MARKUP, "scopes": "read:nothing"}, "scopes"),
+        ("/keys", "create_key", {"name": "k", "dailyUsageLimitUsd": "0"}, "dailyUsageLimitUsd"),
         ("", "set_budgets", {"dailyBudgetUsd": "3", "weeklyBudgetUsd": "-1"}, "weeklyBudgetUsd"),
         ("/sources/local-corpus", "set_source", {"rootPath": MARKUP}, "rootPath"),
     ],
@@ -145,3 +146,23 @@ async def test_requests_are_listed_in_pages_and_by_key(daemon):
     assert [each["requestId"] for each in (await daemon.client(key).get("/api/requests")).json()["requests"]] == [
         ids[2]
     ]
+
+
+async def test_an_old_tab_changes_only_what_was_typed_in_it(daemon, visitor):
+    await daemon.pair()
+    await daemon.api("PATCH", "/settings", {"monthlyBudgetUsd": 50})
+    await visitor.do("", "set_budgets", dailyBudgetUsd="5", monthlyBudgetUsd="")
+    assert (await daemon.api("GET", "/settings")).items() >= {"dailyBudgetUsd": 5, "monthlyBudgetUsd": 50}.items()
+    await visitor.do("/providers/a", "edit_provider", idleTimeout="30")
+    assert 'name="was:idleTimeout" value="30"' in (await visitor.get("/providers/a")).text
+    await visitor.do("/providers/a", "edit_provider", idleTimeout="", **{"was:idleTimeout": "30"})
+    assert (await daemon.api("GET", "/providers/a"))["node"]["idleTimeout"] is None
+
+
+async def test_the_overview_names_what_goes_wrong(daemon, visitor):
+    await daemon.dead_provider("dead")
+    await daemon.provider("locked", error(401))
+    for model in ("dead/m", "locked/m", "nope"):
+        await daemon.chat(model)
+    shown = words_of(await visitor.get(""))
+    assert all(words in shown for words in ("dead failing", "locked key refused", "refused model_not_found"))

@@ -48,6 +48,7 @@ async def served_routes():
         Route("WebSocket" if rule.websocket else method, re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule.rule).rstrip("/"))
         for rule in apps[0].url_map.iter_rules()
         for method in rule.methods - {"HEAD"}
+        if not rule.rule.startswith("/dashboard")  # Pages are for people.
     }
     routes |= {Route(method, path) for path, method in v1.ROUTES.items()}
     routes |= {Route("GET", "/healthz"), Route("GET", "/v1/models/{name}")}  # Served in plain ASGI, from no table.

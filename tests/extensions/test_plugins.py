@@ -142,7 +142,7 @@ async def test_a_plugins_life_and_its_upgrade(daemon, tmp_path):
     schema = {"n": {"type": "number", "max": 5, "default": 1}, "m": {"type": "select", "enum": ["x"]}}
     await active_plugin(daemon, plugin_folder(tmp_path, code=code, configSchema=schema))
     await daemon.chat("a/m")
-    for config, words in [({"n": 6}, "<= 5"), ({"m": "y"}, "one of x"), ({"o": 1}, "not a setting")]:
+    for config, words in [({"n": 6}, "at most 5"), ({"m": "y"}, "one of x"), ({"o": 1}, "not a setting")]:
         assert words in (await daemon.tool("plugin_configure", name="p", config=config))["error"]
     await daemon.tool("plugin_configure", name="p", config={"n": 4, "m": "x"})
 

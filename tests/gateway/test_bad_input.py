@@ -84,7 +84,7 @@ async def test_garbage_on_one_connection_harms_no_other(daemon):
         ({"baseUrl": "http://localhost/v1?key=hunter2"}, "baseUrl"),
         ({"apiKey": "hunter2\r\nx-evil: 1"}, "apiKey"),
         ({"apiKey": "sk-omni-hunter2"}, "apiKey"),
-        ({"idleTimeout": 0}, "idleTimeout"),
+        ({"idleTimeout": -1}, "idleTimeout"),
     ],
 )
 async def test_a_bad_provider_is_refused_by_field(daemon, spec, field):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import trio
 
-from eventlog.codec import checksum
 from tests.support.daemon import Daemon
 
 EXAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/config.md").read_text(), re.S)[1]
@@ -244,23 +243,6 @@ async def test_an_undo_keeps_later_changes_or_says_why_it_cannot(daemon):
     await daemon.combo("outer", "a/m")
     assert (await changes(daemon))[1]["whyNoUndo"] == "Another combo has been named outer since."
     assert (await undo(daemon, {"position": 10**30})).status_code == 404
-
-
-async def test_history_is_the_same_for_events_stored_without_a_topic(daemon):
-    await daemon.combo("c", "a/m")
-    await daemon.api("PUT", "/combos/c", {"strategy": "random"})
-    before = await changes(daemon)
-    with closing(sqlite3.connect(daemon.folder.store)) as db, db:
-        for *columns, payload in db.execute(
-            "SELECT position, at_ms, stream, type, version, payload FROM events"
-        ).fetchall():
-            db.execute(
-                "UPDATE events SET topic = NULL, checksum = ? WHERE position = ?",
-                (checksum(payload, *columns, None), columns[0]),
-            )
-    await daemon.api("DELETE", "/combos/c")
-    removed, *earlier = await changes(daemon)
-    assert removed["action"] == "removed" and [it["fields"] for it in earlier] == [it["fields"] for it in before]
 
 
 async def test_the_commands_read_a_file_as_windows_saves_it(daemon, shell, tmp_path):

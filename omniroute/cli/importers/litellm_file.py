@@ -61,7 +61,7 @@ def _load(path: Path) -> Table:
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = re.sub(r" ?'[^']{3,}'", "", error.problem or "")
+        problem = re.sub(r"(, but found)? ?'[^']{3,}'", "", error.problem or "")
         raise Unfit(f"line {line} of {path.name} is not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise Unfit(f"{path.name} is not text in UTF-8") from None

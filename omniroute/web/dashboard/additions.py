@@ -13,9 +13,9 @@ from omniroute.web.dashboard.pages import Done, Facts, link, page
 
 
 async def set_compression(form: Form) -> Done:
-    changes = {"enabled": form.flag("enabled"), "defaultMode": form.text("defaultMode"), "compressionComboId": None}
-    if (await api("GET", "/settings/compression"))["defaultMode"] == changes["defaultMode"]:
-        del changes["compressionComboId"]  # A named pipeline gives way only to a mode that was just chosen.
+    changes = form.changes(enabled=form.flag("enabled"), defaultMode=form.text("defaultMode"))
+    if "defaultMode" in changes:
+        changes["compressionComboId"] = None  # A named pipeline would come before the mode.
     await api("PATCH", "/settings/compression", changes)
     return Done("Compression is saved.")
 
@@ -53,10 +53,7 @@ def _inputs(source: str) -> dict[str, str]:
 
 
 async def set_source(form: Form, name: str) -> Done:
-    """Only what was changed is sent, so that defaults can move on. An empty token leaves the stored one."""
-    stored = await api("GET", f"/settings/{name}")
-    typed = {field: getattr(form, reader)(field) for field, reader in _inputs(name).items()}
-    changes = {field: value for field, value in typed.items() if value != stored.get(field)}
+    changes = form.changes(**{field: getattr(form, reader)(field) for field, reader in _inputs(name).items()})
     return Done((await api("POST", f"/settings/{name}", changes))["message"], link("sources"))
 
 
@@ -88,7 +85,7 @@ async def switch_plugin(form: Form) -> Done:
 
 async def set_guardrails(form: Form) -> Done:
     names = "piiRequests", "piiReplies", "injection", "visionBridgeModel"
-    await api("PATCH", "/guardrails", {name: form.text(name) for name in names})
+    await api("PATCH", "/guardrails", form.changes(**{name: form.text(name) for name in names}))
     return Done("The guardrails are saved.")
 
 

@@ -7,6 +7,7 @@ from quart import request
 
 from omniroute.access.scopes import COMPLETIONS, ROUTE_SCOPES, TOOL_SCOPES
 from omniroute.access.settings import Transport
+from omniroute.base.errors import invalid, quoted
 from omniroute.context.outside import present
 from omniroute.web.dashboard.api import api
 from omniroute.web.dashboard.forms import Form
@@ -16,7 +17,9 @@ AUDIT_ROWS = 25
 
 
 async def switch_mcp(form: Form) -> Done:
-    await api("PATCH", "/settings", {"mcpEnabled": form.flag("mcpEnabled"), "mcpTransport": form.text("mcpTransport")})
+    await api(
+        "PATCH", "/settings", form.changes(mcpEnabled=form.flag("mcpEnabled"), mcpTransport=form.text("mcpTransport"))
+    )
     return Done("The switches are saved.")
 
 
@@ -36,6 +39,7 @@ async def mcp() -> Facts:
         "sessions": (await api("GET", "/mcp/sessions", limit=20))["sessions"],
         "tools": (await api("GET", "/mcp/tools"))["tools"],
         "key_names": {"owner": "owner"} | {each["id"]: each["name"] for each in (await api("GET", "/keys"))["keys"]},
+        "origin": request.host_url.rstrip("/"),
         "audit": audit,
         "filters": filters,
         "older": next_offset < audit["total"] and urlencode(filters | {"offset": next_offset}),
@@ -50,6 +54,11 @@ async def create_key(form: Form) -> Done:
         "dailyUsageLimitUsd": form.number("dailyUsageLimitUsd"),
         "expiresAt": (day := form.text("expiresAt")) and f"{day}T23:59:59Z",
     }
+    if fields["dailyUsageLimitUsd"] == 0:
+        raise invalid("dailyUsageLimitUsd", "must be more than 0, or empty for no limit")
+    combos = [each["name"] for each in (await api("GET", "/combos"))["combos"]]
+    if unknown := [name for name in form.lines("allowedCombos") if name not in combos and not name.endswith("*")]:
+        raise invalid("allowedCombos", f"no combo is named {quoted(unknown[0])}")
     made = await api("POST", "/keys", fields)
     return Done(f"Copy the key {made['name']} now. It is not shown again.", secret=made["key"])
 

@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from typing import Any
 
 from attrs import define
 from werkzeug.datastructures import MultiDict
@@ -48,9 +49,19 @@ class Form:
             pass
         raise invalid(name, "must be a number, such as 2.5")
 
+    def changes(self, **values: object) -> dict[str, Any]:
+        """Those whose field differs from how it was drawn, so that an old tab undoes nothing done since."""
+        return {
+            name: value
+            for name, value in values.items()
+            if self.shown(name).split() != self.shown(f"was:{name}").split()
+        }
+
     def shown(self, name: str, stored: object = None) -> str:
         if self._typed is not None:
             return self._typed.get(name, "")
+        if stored is True:
+            return "on"
         if isinstance(stored, float):
             return f"{Decimal(str(stored)).normalize():f}"
         return "" if stored is None or stored is False else str(stored)

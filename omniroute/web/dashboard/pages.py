@@ -25,10 +25,12 @@ class Done(NamedTuple):
     next_path: str | None = None
     secret: str | None = None
     """Shown once."""
+    request_id: str | None = None
+    result: Facts | None = None
 
 
 Action = Callable[..., Awaitable[Done | Facts]]
-"""Takes the form and the address's parts. It has changed something, or has a `result` to show."""
+"""Takes the form and the address's parts. If it is harmless to repeat, it may give just a `result` to show."""
 
 
 class Page(NamedTuple):

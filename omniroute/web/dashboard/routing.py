@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from omniroute.base.errors import Refusal
+from omniroute.base.errors import Refusal, invalid
 from omniroute.context.outside import present
 from omniroute.providers.presets import PRESETS
 from omniroute.routing.options import Strategy
@@ -23,18 +23,19 @@ async def add_provider(form: Form) -> Done:
 
 @page("/providers", add_provider)
 async def providers() -> Facts:
-    return {"nodes": (await api("GET", "/provider-nodes"))["nodes"], "presets": PRESETS, "kinds": get_args(Kind)}
+    choices = {"presets": PRESETS, "kinds": get_args(Kind)}
+    return {**await api("GET", "/provider-nodes"), "status": await api("GET", "/status"), **choices}
 
 
-async def test_model(form: Form, name: str) -> Facts:
+async def test_model(form: Form, name: str) -> Done:
     target, messages = _target(form, name), [{"role": "user", "content": TEST_PROMPT}]
-    found: Facts = await tool("route_request", model=target, messages=messages)
-    return found
+    found = await tool("route_request", model=target, messages=messages)
+    return Done(f"It answered: {found['response']['content'][:200]}", request_id=found["requestId"])
 
 
 async def edit_provider(form: Form, name: str) -> Done:
-    numbers = {field: form.number(field) for field in ("firstOutputTimeout", "idleTimeout")}
-    await api("PATCH", f"/providers/{name}", numbers | {"maxConcurrent": form.number("maxConcurrent") or 0})
+    numbers = {field: form.number(field) or 0 for field in ("maxConcurrent", "firstOutputTimeout", "idleTimeout")}
+    await api("PATCH", f"/providers/{name}", form.changes(**numbers))
     return Done("The limits are saved.")
 
 
@@ -60,6 +61,8 @@ async def remove_key(form: Form, name: str) -> Done:
 
 async def set_model(form: Form, name: str) -> Done:
     facts = present({field: form.number(field) for field in ("inputPrice", "outputPrice", "cachedPrice", "context")})
+    if not facts:
+        raise invalid("inputPrice", "give a price, or the context")
     return Done(f"Saved {(await api('PATCH', '/models', {'model': _target(form, name), **facts}))['model']}.")
 
 
@@ -86,6 +89,7 @@ _KEY_ACTIONS, _MODEL_ACTIONS = (save_key, switch_key, remove_key), (test_model, 
 async def provider(name: str) -> Facts:
     return {
         "node": (await api("GET", f"/providers/{name}"))["node"],
+        "status": await api("GET", "/status"),
         "keys": (await api("GET", "/providers", provider=name))["connections"],
         "models": [each for each in (await api("GET", "/models"))["models"] if each["model"].startswith(f"{name}/")],
     }
@@ -104,15 +108,18 @@ async def combos() -> Facts:
 
 async def edit_combo(form: Form, id: str) -> Done:
     fields = {"name": form.required("name"), "strategy": form.text("strategy"), "isActive": form.flag("isActive")}
-    await api("PATCH", f"/combos/{id}", fields)
+    if changes := form.changes(**fields):
+        await api("PATCH", f"/combos/{id}", changes)
     return Done("The combo is saved.")
 
 
 async def add_member(form: Form, id: str) -> Done:
     members = (await api("GET", f"/combos/{id}"))["models"]
     new = {"model": form.required("models"), "weight": form.number("weight") or 0}
-    await api("PATCH", f"/combos/{id}", {"models": [*members, new]})
-    return Done(f"Added {new['model']}.")
+    known = next((each for each in members if each.get("model") == new["model"] and "connectionId" not in each), None)
+    known.update(new) if known else members.append(new)
+    await api("PATCH", f"/combos/{id}", {"models": members})
+    return Done(f"{new['model']} {'has its new weight' if known else 'is added'}.")
 
 
 async def move_member(form: Form, id: str) -> Done:
@@ -128,9 +135,10 @@ async def move_member(form: Form, id: str) -> Done:
     return Done(f"{moved.get('model') or moved['comboName']} is {'taken out' if place is None else 'moved'}.")
 
 
-async def test_combo(form: Form, id: str) -> Facts:
-    found: Facts = await tool("test_combo", comboId=id, testPrompt=TEST_PROMPT)
-    return found
+async def test_combo(form: Form, id: str) -> Done:
+    return Done(
+        "Each member was sent a short prompt.", result=await tool("test_combo", comboId=id, testPrompt=TEST_PROMPT)
+    )
 
 
 async def remove_combo(form: Form, id: str) -> Done:

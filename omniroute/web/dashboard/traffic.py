@@ -17,7 +17,7 @@ _BUDGETS = [f"{span}BudgetUsd" for span in SPANS]
 
 
 async def set_budgets(form: Form) -> Done:
-    await api("PATCH", "/settings", {name: form.number(name) for name in _BUDGETS})
+    await api("PATCH", "/settings", form.changes(**{name: form.number(name) for name in _BUDGETS}))
     return Done("The budgets are saved.")
 
 
@@ -42,7 +42,8 @@ async def _gather_live(status: Facts) -> Facts:
 @page("", set_budgets)
 async def overview() -> Facts:
     combos = await api("GET", "/combos", limit=1)
-    return await _gather_live(await api("GET", "/status")) | {"has_combos": combos["total"]}
+    waiting = sum(each["status"] == "waiting" for each in (await api("GET", "/approvals"))["approvals"])
+    return await _gather_live(await api("GET", "/status")) | {"has_combos": combos["total"], "waiting": waiting}
 
 
 async def live() -> Response:
