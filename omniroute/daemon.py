@@ -75,6 +75,7 @@ from omniroute.routing.health import Health
 from omniroute.routing.pools import Pools
 from omniroute.routing.router import Router
 from omniroute.routing.whatif import Replayer
+from omniroute.setup.retention import Retention
 from omniroute.setup.service import Setup
 from omniroute.spend import attempts, tables
 from omniroute.spend import budgets as budgets_subject
@@ -218,6 +219,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         collaborators = (*actors, *lists, *for_tools, *hub.for_tools, *extensions.for_tools, samples, savings)
         toolbox = Toolbox(ALL_TOOLS, collaborators, log, vault, drain, brevity)
 
+        retention = Retention(log, settings, (health.fold, sessions.fold), clock)
         server, board = McpServer(toolbox), Switchboard(settings, sessions, clock, dev=options.dev)
         audit_book = AuditBook(log, clock)
         timeouts = {name: value for name, value in options.environ.items() if name.endswith("_TIMEOUT_MS")}
@@ -226,7 +228,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
         introducer = Introducer(owner_token)
         quart = build_app(
             [
-                system_api.routes(options.identity, vitals, settings, log, explainer, stopping.set),
+                system_api.routes(options.identity, vitals, settings, log, explainer, retention, stopping.set),
                 keys_api.routes(keys, clock),
                 mcp_api.routes(
                     board, McpStatus(board, toolbox, audit_book, folder.heartbeat, clock), toolbox, audit_book
@@ -274,6 +276,7 @@ async def run(options: Options, *, task_status: trio.TaskStatus[Running] = trio.
                 *(actor.child for actor in (*actors, guardrails.settings)),
                 *hub.children,
                 *extensions.children,
+                retention.child,
             ]
         ):
             await providers.adopt_environment(options.environ)

@@ -10,6 +10,7 @@ from omniroute.access.settings import Settings
 from omniroute.gateway.vitals import Vitals
 from omniroute.routing.explain import Explainer
 from omniroute.routing.recent import recent
+from omniroute.setup.retention import Retention
 from omniroute.web.rest import body, caller, json, paging
 
 
@@ -19,6 +20,7 @@ def routes(
     settings: Settings,
     log: EventLog,
     explainer: Explainer,
+    retention: Retention,
     stop: Callable[[], None],
 ) -> Blueprint:
     api = Blueprint("system", __name__, url_prefix="/api")
