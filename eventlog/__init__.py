@@ -1,9 +1,10 @@
 """An append-only log of versioned events, with snapshots and rebuildable projections."""
 
 from eventlog.codec import Codec, event
+from eventlog.expiry import expire_some
 from eventlog.log import EventLog, Rebuilt, Verified
 from eventlog.projection import Cells, Projection
-from eventlog.records import DamagedEvent, Record, SideWrite, StorageError
+from eventlog.records import DamagedEvent, Record, Row, SideWrite, StorageError
 from eventlog.replay import Fold, Replayed, replay, save_snapshot
 from eventlog.schema import Migration, migrate
 from eventlog.sqlite import SqliteStore
@@ -20,12 +21,14 @@ __all__ = [
     "Rebuilt",
     "Record",
     "Replayed",
+    "Row",
     "SideWrite",
     "SqliteStore",
     "StorageError",
     "Store",
     "Verified",
     "event",
+    "expire_some",
     "migrate",
     "replay",
     "save_snapshot",

@@ -3,13 +3,17 @@
 import logging
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import trio
 from attrs import Factory, define, frozen
 
-from eventlog.codec import Codec, dump
-from eventlog.projection import Projection
+from eventlog import checkpoints
+from eventlog.checkpoints import Expired, StateKept
+from eventlog.codec import Codec, Packed
+from eventlog.projection import Cells, Projection
 from eventlog.records import DamagedEvent, Record, Row, SideWrite, StorageError
 from eventlog.store import Store
 
@@ -20,13 +24,15 @@ PAGE_EVENTS = 250
 MAX_WAITING_EVENTS = 100_000
 MAX_READER_THREADS = 4
 MAX_PROBLEMS = 100
+PROBE_EVERY_S = 1
 
 
 @define
 class _Batch:
     """The appends that will share the next commit."""
 
-    events: list[tuple[object, bytes]] = Factory(list)
+    events: list[tuple[object, Packed]] = Factory(list)
+    deletions: dict[str, list[Cells]] = Factory(dict)
     side: list[SideWrite] = Factory(list)
     sync: bool = False
     done: trio.Event = Factory(trio.Event)
@@ -53,31 +59,43 @@ class EventLog:
     ) -> None:
         self.store = store
         self.codec = codec
+        codec.learn(checkpoints.EVENTS)
         self.position = store.last_position()
         self.fault: str | None = None
         """Why the latest commit failed, until one succeeds."""
         self.rebuilds = 0
         """Tells whoever holds sums from a projection when to read them again."""
-        self._projections = projections
-        self._now_ms = now_ms
+        self.horizon = 0
+        """Events up to here may have expired."""
+        self.kept: dict[str, StateKept] = {}
+        """By stream, the state that its expired events added up to."""
+        self.maintenance = trio.Lock()
+        """Held by what deletes events, and by what needs all of them."""
+        self.projections = projections
+        self.now_ms = now_ms
         self._live_tables: dict[str, Projection] = {}
         self._batch = _Batch()
         self._wake_writer = trio.Event()
         self._committed = trio.lowlevel.ParkingLot()
         self._writing = trio.Lock()
-        self._rebuilding = trio.Lock()
         self._readers = trio.CapacityLimiter(MAX_READER_THREADS)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> NoReturn:
         """The writer. Appends wait while it is not running."""
         self.position = self.store.last_position()
-        for projection in self._projections:
+        for last in await self.read(stream="expiry", limit=1, newest_first=True):
+            self.horizon = last.event.upto
+        async for page in self.pages(stream="kept"):
+            self.kept.update({record.event.stream: record.event for record in page})
+        for projection in self.projections:
             if self.store.adopt(projection):
                 self._live_tables[projection.table] = projection
             else:
                 await self._rebuild(projection, compare=False)
         task_status.started()
         while True:
+            if self.fault:
+                await self._probe_until_woken()
             await self._wake_writer.wait()
             async with self._writing:
                 batch, self._batch, self._wake_writer = self._batch, _Batch(), trio.Event()
@@ -96,8 +114,23 @@ class EventLog:
                 finally:
                     batch.done.set()
 
+    async def _probe_until_woken(self) -> None:
+        """So that health recovers even if nobody writes."""
+        while self.fault and not self._wake_writer.is_set():
+            with trio.move_on_after(PROBE_EVERY_S):
+                await self._wake_writer.wait()
+                return
+            with suppress(StorageError):
+                await self.in_writer(self.store.probe)
+                self.fault = None
+
     async def append(
-        self, events: Sequence[T], *, side: Sequence[SideWrite] = (), sync: bool = False
+        self,
+        events: Sequence[T],
+        *,
+        side: Sequence[SideWrite] = (),
+        sync: bool = False,
+        deletions: Mapping[str, list[Cells]] | None = None,
     ) -> list[Record[T]]:
         """Commit events, together and in order. Cancelling the wait does not take them back.
 
@@ -107,9 +140,9 @@ class EventLog:
         first = len(batch.events)
         if first >= MAX_WAITING_EVENTS:
             raise StorageError("the log is too far behind")
-        for event in events:
-            self.codec.type_of(type(event))
-        batch.events += [(event, dump(event)) for event in events]
+        batch.events += [(event, self.codec.pack(event)) for event in events]
+        for table, keys in deletions.items() if deletions else ():
+            batch.deletions.setdefault(table, []).extend(keys)
         batch.side += side
         batch.sync |= sync
         self._wake_writer.set()
@@ -119,17 +152,21 @@ class EventLog:
         return batch.records[first : first + len(events)]
 
     async def _commit(self, batch: _Batch) -> None:
-        at_ms = self._now_ms()
+        at_ms = self.now_ms()
         records = [
             Record(position, at_ms, event) for position, (event, _) in enumerate(batch.events, self.position + 1)
         ]
-        rows = [self.codec.encode(record, payload) for record, (_, payload) in zip(records, batch.events, strict=True)]
+        rows = [self.codec.encode(at, at_ms, packed) for at, (_, packed) in enumerate(batch.events, self.position + 1)]
         cells = {table: new for table, projection in self._live_tables.items() if (new := projection.project(records))}
+        for table, keys in batch.deletions.items():
+            cells.setdefault(table, []).extend(keys)
         if batch.sync:
             await trio.to_thread.run_sync(lambda: self.store.commit(rows, cells, batch.side, sync=True))
         else:  # Cheaper than the hop to a thread would be.
             self.store.commit(rows, cells, batch.side, sync=False)
         self.position += len(records)
+        if batch.deletions:
+            self.horizon = max(record.event.upto for record in records if isinstance(record.event, Expired))
         batch.records, batch.error, self.fault = records, None, None
         self._committed.unpark_all()
 
@@ -154,6 +191,9 @@ class EventLog:
             return self.store.read(after=position, limit=1)[0].at_ms
 
         return await self.in_reader(lambda: bisect_right(range(self.position), at_ms, key=time_after))
+
+    async def drop_snapshots(self, stream: str | None, upto: int) -> None:
+        await self.in_writer(lambda: self.store.drop_snapshots(stream, upto))
 
     async def read(
         self,
@@ -192,31 +232,36 @@ class EventLog:
         return await self.read(after=after)
 
     async def verify(self) -> Verified:
-        """Check the file, and that every event is there, matches its checksum and can be read."""
-        problems = await self.in_reader(self.store.problems)
-        position = count = 0
-        last = self.position
+        """Check the file, and that every event is there or has expired, matches its checksum and can be read."""
+        async with self.maintenance:
+            problems = await self.in_reader(self.store.problems)
+            position = count = unexplained = 0
+            last = self.position
 
-        def next_rows() -> list[Row]:
-            return self.store.read(after=position, upto=last, limit=PAGE_EVENTS)
+            def next_rows() -> list[Row]:
+                return self.store.read(after=position, upto=last, limit=PAGE_EVENTS)
 
-        while len(problems) < MAX_PROBLEMS and (rows := await self.in_reader(next_rows)):
-            for row in rows:
-                if row.position != position + 1:
-                    problems.append(f"events {position + 1} to {row.position - 1} are missing")
-                position, count = row.position, count + 1
-                try:
-                    self.codec.decode(row)
-                except DamagedEvent as damage:
-                    problems.append(str(damage))
+            while len(problems) < MAX_PROBLEMS and (rows := await self.in_reader(next_rows)):
+                for row in rows:
+                    unexplained += max(0, min(row.position - 1, self.horizon) - position)
+                    if (first_missing := max(position, self.horizon) + 1) < row.position:
+                        problems.append(f"events {first_missing} to {row.position - 1} are missing")
+                    position, count = row.position, count + 1
+                    try:
+                        if isinstance(event := self.codec.decode(row).event, Expired):
+                            unexplained -= event.count
+                    except DamagedEvent as damage:
+                        problems.append(str(damage))
+            if unexplained and not problems:
+                problems.append(f"{unexplained} of the events up to {self.horizon} are missing, and did not expire")
         return Verified(count, problems[:MAX_PROBLEMS])
 
     async def rebuild(self, *, dry_run: bool = False) -> list[Rebuilt]:
         """Derive every projection again while appends go on, and drop the snapshots. A dry run only compares."""
-        async with self._rebuilding:
-            rebuilt = [await self._rebuild(each, compare=True, dry_run=dry_run) for each in self._projections]
+        async with self.maintenance:
+            rebuilt = [await self._rebuild(each, compare=True, dry_run=dry_run) for each in self.projections]
             if not dry_run:
-                await self.in_writer(self.store.drop_snapshots)
+                await self.drop_snapshots(None, self.position)
                 self.rebuilds += 1
         return rebuilt
 
@@ -229,6 +274,10 @@ class EventLog:
             self.store.commit((), {draft: projection.project(page)}, (), sync=False)
             return page[-1].position
 
+        async for page in self.pages(stream="expiry"):  # First, since they stand for the oldest events.
+            totals = filter(None, (record.event.totals.get(projection.table) for record in page))
+            cells = {draft: [row for each in totals for row in each.fitted_to(projection)]}
+            await self.in_writer(partial(self.store.commit, (), cells, (), sync=False))
         position = 0
         async for page in self.pages(stream=stream):
             async with self._writing:

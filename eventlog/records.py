@@ -16,14 +16,22 @@ class Record(Generic[E_co]):
     event: E_co
 
 
+class Shape(NamedTuple):
+    """What the rows of one kind of event share, and is stored once."""
+
+    stream: str
+    type: str
+    version: int
+    fields: str
+    """The names of the payload's values, with commas between. One that the topic stands for follows a colon."""
+
+
 class Row(NamedTuple):
     """An event as it is stored."""
 
     position: int
     at_ms: int
-    stream: str
-    type: str
-    version: int
+    shape: Shape
     topic: str | None
     payload: bytes
     checksum: int

@@ -33,14 +33,25 @@ class Replayed(Generic[S]):
 
 
 async def replay(log: EventLog, fold: Fold[S], upto: int | None = None) -> Replayed[S]:
-    state, position = await log.in_reader(lambda: _newest_snapshot(log, fold, upto))
-    count = 0
-    if position != upto:
-        async for page in log.pages(stream=fold.stream, after=position, upto=upto):
-            for record in page:
-                state = fold.step(state, record.event)
-            position, count = page[-1].position, count + len(page)
-    return Replayed(state, position, count)
+    """For a position among expired events, it is the state after those."""
+    while True:
+        kept = log.kept.get(fold.stream)
+        state, position = await log.in_reader(lambda: _newest_snapshot(log, fold, upto))
+        if kept and kept.position > position:
+            state, position = kept_state(log, fold)
+        count = 0
+        if upto is None or position < upto:
+            async for page in log.pages(stream=fold.stream, after=position, upto=upto):
+                for record in page:
+                    state = fold.step(state, record.event)
+                position, count = page[-1].position, count + len(page)
+        if log.kept.get(fold.stream) is kept:  # Otherwise some of its events expired meanwhile.
+            return Replayed(state, position, count)
+
+
+def kept_state(log: EventLog, fold: Fold[S]) -> tuple[S, int]:
+    kept = log.kept.get(fold.stream)
+    return (msgspec.convert(kept.state, type(fold.initial)), kept.position) if kept else (fold.initial, 0)
 
 
 async def save_snapshot(log: EventLog, fold: Fold[S], state: S, position: int) -> int:

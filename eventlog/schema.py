@@ -13,8 +13,10 @@ Migration = Callable[[Database], None]
 
 
 def _format_1(db: Database) -> None:
+    db.table("shapes").create({"id": int, "stream": str, "type": str, "version": int, "fields": str}, pk="id")
     events = db.table("events")
-    columns = {"position": int, "at_ms": int, "stream": str, "type": str, "version": int, "topic": str}
+    # `stream` is the id of that stream's first shape.
+    columns = {"position": int, "at_ms": int, "stream": int, "shape": int, "topic": str}
     events.create({**columns, "payload": bytes, "checksum": int}, pk="position")
     events.create_index(["stream"])
     db.execute("CREATE INDEX idx_events_topic ON events (topic) WHERE topic IS NOT NULL")

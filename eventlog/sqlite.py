@@ -4,24 +4,33 @@ import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database
 
 from eventlog.projection import Cells, Projection
-from eventlog.records import Row, SideWrite, Snapshot, StorageError
+from eventlog.records import Row, Shape, SideWrite, Snapshot, StorageError
 from eventlog.schema import MIGRATIONS, Migration, migrate
+from eventlog.store import EVENTS_TABLE
 
 COMMITS_PER_CHECKPOINT = 1000
 WAL_KEPT_BYTES = 64 << 20
+PAGES_RELEASED_AT_ONCE = 128
+_UNKNOWN_SHAPE = Shape("", "", 0, "")
+_SQL_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
 
 
 class SqliteStore:
     def __init__(self, path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self._path = path
         self._idle_readers: list[sqlite3.Connection] = []
-        self._upserts: dict[str, str] = {}
+        self._writes = {EVENTS_TABLE: {1: "DELETE FROM events WHERE position = ?"}}
+        """By table, and by the number of cells in a row."""
+        self._shapes: dict[tuple[int, int], Shape] = {}
+        self._shape_ids: dict[Shape, tuple[int, int]] = {}
+        self._stream_ids: dict[str, int] = {}
         self._commits_since_checkpoint = 0
         self._erased_value_in_wal = False
         with self._faults():
@@ -30,7 +39,11 @@ class SqliteStore:
             self._writer = self._connect()
             try:
                 self._db = Database(self._writer, execute_plugins=False)
+                if not path.stat().st_size:
+                    self._writer.execute("PRAGMA auto_vacuum=INCREMENTAL")
                 migrate(self._db, path, migrations)
+                for id, *shape in self._writer.execute("SELECT * FROM shapes ORDER BY id").fetchall():
+                    self._note_shape(Shape(*shape), id)
                 # Automatic checkpoints would sync the disk inside a commit; `upkeep` does that at a better time.
                 for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "secure_delete=ON"):
                     self._writer.execute(f"PRAGMA {pragma}")
@@ -48,14 +61,18 @@ class SqliteStore:
     ) -> None:
         writer = self._writer
         with self._faults():
+            stored = [
+                (*row[:2], *(self._shape_ids.get(row.shape) or self._add_shape(row.shape)), *row[3:]) for row in rows
+            ]
             if sync:
                 writer.execute("PRAGMA synchronous=FULL")
             try:
                 with writer:
                     writer.execute("BEGIN IMMEDIATE")
-                    writer.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                    writer.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", stored)
                     for table, table_cells in cells.items():
-                        writer.executemany(self._upserts[table], table_cells)
+                        for width, alike in groupby(table_cells, len):
+                            writer.executemany(self._writes[table][width], alike)
                     for write in side:
                         erased = writer.execute("DELETE FROM side_values WHERE key = ?", (write.key,)).rowcount
                         self._erased_value_in_wal |= bool(erased)
@@ -65,6 +82,28 @@ class SqliteStore:
                 if sync:
                     writer.execute("PRAGMA synchronous=NORMAL")
         self._commits_since_checkpoint += 1
+
+    def _add_shape(self, shape: Shape) -> tuple[int, int]:
+        [(id,)] = self._writer.execute("INSERT INTO shapes VALUES (NULL, ?, ?, ?, ?) RETURNING id", shape).fetchall()
+        return self._note_shape(shape, id)
+
+    def _note_shape(self, shape: Shape, id: int) -> tuple[int, int]:
+        ids = self._shape_ids[shape] = self._stream_ids.setdefault(shape.stream, id), id
+        self._shapes[ids] = shape
+        return ids
+
+    def probe(self) -> None:
+        with self._faults(), self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            self._writer.execute("INSERT INTO events (position, payload) VALUES (0, zeroblob(65536))")
+            self._writer.execute("DELETE FROM events WHERE position = 0")
+
+    def release_space(self) -> bool:
+        with self._faults():
+            self._writer.executescript(f"PRAGMA incremental_vacuum({PAGES_RELEASED_AT_ONCE})")
+            more = bool(self._writer.execute("PRAGMA freelist_count").fetchone()[0])
+            self._writer.execute(f"PRAGMA wal_checkpoint({'PASSIVE' if more else 'TRUNCATE'})").fetchall()
+        return more
 
     def upkeep_due(self) -> bool:
         return self._erased_value_in_wal or self._commits_since_checkpoint >= COMMITS_PER_CHECKPOINT
@@ -79,27 +118,29 @@ class SqliteStore:
         with self._faults():
             self._writer.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?)", snapshot)
 
-    def drop_snapshots(self) -> None:
+    def drop_snapshots(self, stream: str | None, upto: int) -> None:
         with self._faults():
-            self._writer.execute("DELETE FROM snapshots")
+            self._writer.execute(
+                "DELETE FROM snapshots WHERE stream = coalesce(?, stream) AND position <= ?", (stream, upto)
+            )
 
     def adopt(self, projection: Projection) -> bool:
         with self._faults():
             found = self._writer.execute("SELECT version FROM projections WHERE name = ?", (projection.table,))
             current = found.fetchone() == (projection.version,) and self._db.table(projection.table).exists()
         if current:
-            self._upserts[projection.table] = _upsert(projection.table, projection)
+            self._writes[projection.table] = _writes(projection.table, projection)
         return current
 
     def create_draft(self, projection: Projection) -> str:
         name = _draft_name(projection)
         with self._faults(), self._db.atomic():
-            draft = self._db.table(name)
-            draft.create(dict(projection.columns), pk=tuple(projection.key), replace=True)
+            (draft := self._db.table(name)).drop(ignore=True)
+            self._db.execute(_creation(name, projection))
             for columns in projection.indexes:
                 # An index keeps its name when its table is renamed, so the next draft needs a different one.
                 draft.create_index(columns, index_name=f"idx_{projection.table}_{secrets.token_hex(4)}")
-        self._upserts[name] = _upsert(name, projection)
+        self._writes[name] = _writes(name, projection)
         return name
 
     def publish_draft(self, projection: Projection) -> None:
@@ -109,7 +150,7 @@ class SqliteStore:
             self._db.table("projections").insert(
                 {"name": projection.table, "version": projection.version}, replace=True
             )
-        self._upserts[projection.table] = _upsert(projection.table, projection)
+        self._writes[projection.table] = _writes(projection.table, projection)
 
     def drop_draft(self, projection: Projection) -> None:
         with self._faults():
@@ -117,6 +158,11 @@ class SqliteStore:
 
     def last_position(self) -> int:
         return int(self._select("SELECT coalesce(max(position), 0) FROM events", {})[0][0])
+
+    def size(self) -> tuple[int, int]:
+        sql = "SELECT page_count * page_size, freelist_count * page_size"
+        [(whole, free)] = self._select(f"{sql} FROM pragma_page_count, pragma_freelist_count, pragma_page_size", ())
+        return whole, free
 
     def read(
         self,
@@ -128,11 +174,14 @@ class SqliteStore:
         limit: int,
         newest_first: bool = False,
     ) -> list[Row]:
-        filters = {"position > ?": after, "position <= ?": upto, "stream = ?": stream, "topic = ?": topic}
+        filters = {"position > ?": after, "position <= ?": upto, "topic = ?": topic}
+        if stream is not None:  # The plus keeps SQLite to the topic's index, which is the narrower.
+            filters["+stream = ?" if topic else "stream = ?"] = self._stream_ids.get(stream, 0)
         given = {clause: value for clause, value in filters.items() if value is not None}
         order = "DESC" if newest_first else "ASC"
         sql = f"SELECT * FROM events WHERE {' AND '.join(given)} ORDER BY position {order} LIMIT ?"
-        return [Row(*row) for row in self._select(sql, [*given.values(), limit])]
+        found = self._select(sql, [*given.values(), limit])
+        return [Row(row[0], row[1], self._shapes.get(row[2:4], _UNKNOWN_SHAPE), *row[4:]) for row in found]
 
     def snapshot(self, stream: str, version: int, upto: int | None) -> Snapshot | None:
         found = self._select(
@@ -194,12 +243,24 @@ def _draft_name(projection: Projection) -> str:
     return f"{projection.table}_draft"
 
 
-def _upsert(table: str, projection: Projection) -> str:
+def _key(projection: Projection) -> str:
+    return ", ".join(f'"{column}"' for column in projection.key)
+
+
+def _creation(table: str, projection: Projection) -> str:
+    """With no row id, a key of several columns needs no index beside the table."""
+    columns = ", ".join(f'"{name}" {_SQL_TYPES[kind]}' for name, kind in projection.columns.items())
+    options = "WITHOUT ROWID" * (len(projection.key) > 1)
+    return f'CREATE TABLE "{table}" ({columns}, PRIMARY KEY ({_key(projection)})) {options}'
+
+
+def _writes(table: str, projection: Projection) -> dict[int, str]:
     merges = [
         f'"{column}" = excluded."{column}"' + (f' + "{column}"' if column in projection.sums else "")
         for column in projection.columns
         if column not in projection.key
     ]
-    values = ", ".join("?" * len(projection.columns))
-    key = ", ".join(f'"{column}"' for column in projection.key)
-    return f'INSERT INTO "{table}" VALUES ({values}) ON CONFLICT ({key}) DO UPDATE SET {", ".join(merges)}'
+    width, key_width, key = len(projection.columns), len(projection.key), _key(projection)
+    upsert = f'INSERT INTO "{table}" VALUES ({", ".join("?" * width)}) ON CONFLICT ({key}) DO UPDATE SET'
+    deletion = f'DELETE FROM "{table}" WHERE ({key}) = ({", ".join("?" * key_width)})'
+    return {key_width: deletion, width: f"{upsert} {', '.join(merges)}"}

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 from eventlog.projection import Cells, Projection
 from eventlog.records import Row, SideWrite, Snapshot
 
+EVENTS_TABLE = "events"
+"""Its key is the position, for deletions."""
+
 
 class Store(Protocol):
     """Every method blocks and raises `StorageError`. Writes come one at a time; reads may run beside them."""
@@ -17,6 +20,12 @@ class Store(Protocol):
     ) -> None:
         """Write events, projection rows (by table) and side values, all or nothing. `sync` waits for the disk."""
 
+    def probe(self) -> None:
+        """Write as a commit would, and change nothing."""
+
+    def release_space(self) -> bool:
+        """Give some free space back to the file system, and say whether there is more."""
+
     def upkeep_due(self) -> bool:
         """Whether `upkeep`, which may be slow, should run now."""
 
@@ -24,7 +33,7 @@ class Store(Protocol):
 
     def save_snapshot(self, snapshot: Snapshot) -> None: ...
 
-    def drop_snapshots(self) -> None: ...
+    def drop_snapshots(self, stream: str | None, upto: int) -> None: ...
 
     def adopt(self, projection: Projection) -> bool:
         """Take writes for the projection's table if it exists at this version, and say whether it does."""
@@ -40,6 +49,9 @@ class Store(Protocol):
     # Reads
 
     def last_position(self) -> int: ...
+
+    def size(self) -> tuple[int, int]:
+        """In bytes: all of it, and what is free within it."""
 
     def read(
         self,

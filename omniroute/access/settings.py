@@ -35,6 +35,8 @@ class Values(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     response_cache: bool = True
     skills_enabled: bool = True
     resilience_profile: Literal["default"] | ProfileName = "default"
+    retention_days: Annotated[int, Meta(ge=32, le=36_500)] | None = 90
+    """Monthly budgets and rate limits read single requests up to 31 days back."""
     time_zone: str = "UTC"
     daily_budget_usd: _Budget = None
     weekly_budget_usd: _Budget = None

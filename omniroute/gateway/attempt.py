@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import trio
-from attrs import evolve
 
 from omniroute.base.clock import Clock
 from omniroute.base.errors import Refusal
@@ -190,7 +189,7 @@ class Attempt:
         reply, guessed_output = self.reply, -(-self.reply.output_chars // BYTES_PER_TOKEN)
         if reply.usage is not None:
             if reply.stop is None and guessed_output > reply.usage.output:  # It was counted only at the start.
-                return evolve(reply.usage, output=guessed_output), True
+                return reply.usage._replace(output=guessed_output), True
             return reply.usage, False
         refused = self.outcome in ("http_error", "error_in_reply", "invalid_reply")
         if refused and not reply.output_chars:

@@ -44,7 +44,7 @@ def account(done: Compression, answer: AttemptEnded) -> list[object]:
     saved = {engine: size // BYTES_PER_TOKEN for engine, size in done.saved_bytes.items()}
     usage, rates, nano_usd = answer.usage, answer.rates, None
     if rates and usage.prompt:
-        prompt_cost = rates.nano_usd(evolve(usage, output=0))
+        prompt_cost = rates.nano_usd(usage._replace(output=0))
         if done.rewrote_history:
             nano_usd = rates.nano_usd(Usage(cache_read=usage.prompt + sum(saved.values()))) - prompt_cost
         else:

@@ -6,7 +6,7 @@ from typing import Any
 from eventlog import EventLog, Record
 from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
-from omniroute.base.errors import Refusal, not_found, quoted
+from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.money import to_usd
 from omniroute.compression.savings import Compressed
 from omniroute.routing.book import describe_combo
@@ -44,7 +44,9 @@ class Explainer:
         first = next((each for each in records if isinstance(each.event, RouteDecided | RequestFailed)), None)
         is_errand = first and isinstance(first.event, RequestFailed) and attempts  # A web search, say.
         if first is None or is_errand or not may_see(caller, first.event):
-            raise not_found(f"No routed request has the id {quoted(request_id)}.")
+            raise not_found(
+                f"No routed request has the id {quoted(request_id)}{', or it has expired' * bool(self._log.horizon)}."
+            )
         guardrails = [each.describe() for each in events if isinstance(each, Violated)]
         if not isinstance(decided := first.event, RouteDecided):
             return {**_describe_refusal(first), "guardrails": guardrails}
@@ -105,7 +107,8 @@ class Explainer:
         return "answered" if answer else "failed" if failed else unfinished
 
     async def state_at(self, at_ms: int) -> dict[str, Any]:
-        position = await self._log.position_at(at_ms)
+        if (position := await self._log.position_at(at_ms)) < self._log.horizon:
+            raise invalid("at", "lies further back than events are kept (retentionDays)")
         planner, health = await self._router.world_at(Positions(position, position, position))
         return {
             "at": iso(at_ms),

@@ -1,17 +1,18 @@
 """What each event of the set-up changed, found by comparing it with the one before it on the same topic."""
 
 from collections.abc import Mapping
+from functools import partial
+from heapq import nlargest
 from typing import Any
 
 from attrs import frozen
 
-from eventlog import EventLog, Record
+from eventlog import EventLog, Record, Row
 from omniroute.base.keeper import Keeper
 from omniroute.setup.document import Table
 from omniroute.setup.sections import SECTIONS, Change, View, changes_between, is_secret, view_of
 from omniroute.setup.tables import Path, differences, dotted, leaves
 
-_OF_STREAM = "SELECT position, topic FROM events WHERE stream = '{}' AND type != 'environment_seen'"
 _WHOLE_STATE = "compression"
 """The stream in which each event holds all there is."""
 
@@ -35,35 +36,37 @@ class History:
 
     async def before(self, position: int, limit: int) -> tuple[list[Step], int | None]:
         """Newest first, and where the next page begins. An event that changed nothing is no step."""
-        newest = "AND position < :before ORDER BY position DESC LIMIT :limit"
-        each = " UNION ALL ".join(f"SELECT * FROM ({_OF_STREAM.format(stream)} {newest})" for stream in self._keepers)
         steps: list[Step] = []
         while True:
-            parameters = {"before": position, "limit": limit - len(steps) + 1}
-            rows = await self._log.query(f"{each} ORDER BY position DESC LIMIT :limit", parameters)
-            positions = [row["position"] for row in rows[: limit - len(steps)]]
-            steps += await self._steps(positions)
-            if len(positions) == len(rows):
+            rows = await self._log.in_reader(partial(self._newest, position - 1, limit - len(steps) + 1))
+            taken = rows[: limit - len(steps)]
+            steps += await self._steps(taken)
+            if len(taken) == len(rows):
                 return steps, None
-            position = positions[-1]
+            position = taken[-1].position
             if len(steps) == limit:
                 return steps, position
 
-    async def _steps(self, positions: list[int]) -> list[Step]:
+    def _newest(self, upto: int, limit: int) -> list[Row]:
+        read = partial(self._log.store.read, upto=upto, limit=limit, newest_first=True)
+        return nlargest(limit, (row for stream in self._keepers for row in read(stream=stream)))
+
+    async def _steps(self, rows: list[Row]) -> list[Step]:
         store, decode = self._log.store, self._log.codec.decode
 
-        def read(position: int) -> tuple[str, Record[Any], Any]:
+        def read(row: Row) -> tuple[str, Record[Any], Any]:
             """With as much of the state before it as it can have changed."""
-            (row,) = store.read(after=position - 1, limit=1)
-            fold, earlier = self._keepers[row.stream].fold, []
-            if row.topic is not None or row.stream == _WHOLE_STATE:
-                earlier = store.read(stream=row.stream, topic=row.topic, upto=position - 1, limit=1, newest_first=True)
+            fold, earlier = self._keepers[row.shape.stream].fold, []
+            if row.topic is not None or row.shape.stream == _WHOLE_STATE:
+                earlier = store.read(
+                    stream=row.shape.stream, topic=row.topic, upto=row.position - 1, limit=1, newest_first=True
+                )
             if earlier:
-                return row.stream, decode(row), fold.step(fold.initial, decode(earlier[0]).event)
-            return row.stream, decode(row), fold.initial
+                return row.shape.stream, decode(row), fold.step(fold.initial, decode(earlier[0]).event)
+            return row.shape.stream, decode(row), fold.initial
 
         steps = []
-        for stream, record, old in await self._log.in_reader(lambda: list(map(read, positions))):
+        for stream, record, old in await self._log.in_reader(lambda: list(map(read, rows))):
             new = self._keepers[stream].fold.step(old, record.event)
             if changes := changes_between(view_of({stream: old}), view_of({stream: new})):
                 steps.append(Step(record, changes))

@@ -1,8 +1,8 @@
 """The price of a model: the owner's if set, else the synced one, else that bundled from genai-prices, else unknown."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import fields_dict, frozen
+from attrs import frozen
 
 from omniroute.base.clock import moment
 from omniroute.base.money import to_nano_usd
@@ -11,8 +11,7 @@ from omniroute.providers.roster import Provider, Roster
 from omniroute.wire.reply import Usage
 
 
-@frozen
-class Rates:
+class Rates(NamedTuple):
     """Billionths of a dollar for a million tokens."""
 
     input: int
@@ -82,7 +81,7 @@ class PriceList:
         prices = vars(listed.get_prices(moment(at_ms)))
         return {
             name: to_nano_usd(_at_tier(price, prompt_tokens))
-            for name in fields_dict(Rates)
+            for name in Rates._fields
             if (price := prices.get(f"{name}_mtok")) is not None
         }
 

@@ -80,7 +80,7 @@ _RESERVED = {"slot": int, "request_id": str, **SUBJECT, "nano_usd": int, "at_ms"
 
 
 def _freed(slot: int | None) -> Cells | None:
-    return None if slot is None else (slot, *[None] * (len(_RESERVED) - 1))
+    return None if slot is None else (slot,)
 
 
 PROJECTIONS = (
@@ -98,6 +98,7 @@ PROJECTIONS = (
         1,
         _RESERVED,
         key=["slot"],
+        transient=True,
         rows={
             Reserved: lambda record: (*astuple(record.event), record.at_ms),
             AttemptEnded: lambda record: _freed(record.event.slot),

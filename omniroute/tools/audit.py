@@ -72,7 +72,7 @@ def _running_row(record: Record[ToolBegan]) -> Cells:
 
 
 def _freed_row(record: Record[ToolCalled]) -> Cells | None:
-    return None if record.event.slot is None else (record.event.slot, None, None, None)
+    return None if record.event.slot is None else (record.event.slot,)
 
 
 _COLUMNS = {
@@ -93,6 +93,7 @@ PROJECTIONS = (
         1,
         {"slot": int, "tool": str, "caller_id": str, "input_hash": str},
         key=["slot"],
+        transient=True,
         rows={ToolBegan: _running_row, ToolCalled: _freed_row},
     ),
     Projection(
@@ -121,7 +122,7 @@ class AuditBook:
 
     async def close_interrupted(self) -> None:
         """Call it at a start. How long such a call ran is not known, and counts as 0."""
-        rows = await self._log.query("SELECT * FROM running_tool_calls WHERE tool IS NOT NULL", {})
+        rows = await self._log.query("SELECT * FROM running_tool_calls", {})
         if rows:
             ending: dict[str, Any] = {"output_summary": None, "duration_ms": 0, "error_code": "interrupted"}
             await self._log.append([ToolCalled(**row, **ending) for row in rows])

@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Hashable, Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
-from attrs import Factory, define, frozen
+from attrs import Factory, define
 from msgspec import Meta, Raw
 
 from omniroute.base import jsonio
@@ -26,8 +26,7 @@ ReplyFault = Literal["error_in_reply", "invalid_reply", "cut"]
 OBJECT = msgspec.json.Decoder(Json)
 
 
-@frozen
-class Usage:
+class Usage(NamedTuple):
     """Token counts by the way they are priced. `input` is fresh input only. `output` includes `reasoning`, and
     `cache_write` includes the dearer `cache_write_1h`."""
 

@@ -39,6 +39,7 @@ EXPECTED = {
     "PUT /api/settings": MANAGERS,
     "GET /api/requests/x": READERS | {"all tools"},
     "GET /api/log/tail": READERS,
+    "POST /api/log/compact": MANAGERS,
     "POST /api/log/verify": MANAGERS,
     "POST /api/log/rebuild": MANAGERS,
     "GET /api/keys": READERS,

@@ -97,7 +97,7 @@ async def grow(path):
                 batch = []
                 for decided, ended in (next(pairs) for _ in range(PER_COMMIT)):
                     id, traits = new_id("req", clock.now_ms), Traits(chance.randrange(20_000), chance.random() < 0.8)
-                    usage = evolve(ended.usage, input=chance.randrange(50_000))
+                    usage = ended.usage._replace(input=chance.randrange(50_000))
                     batch += [evolve(decided, request_id=id), evolve(ended, request_id=id, traits=traits, usage=usage)]
                 await log.append(batch)
                 ids.append(id)

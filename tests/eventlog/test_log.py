@@ -20,10 +20,12 @@ from eventlog import (
     SqliteStore,
     StorageError,
     event,
+    expire_some,
     replay,
     save_snapshot,
 )
 from eventlog.schema import MIGRATIONS
+from tests.support.daemon import until
 
 
 @event("bank", "paid", topic="account")
@@ -57,9 +59,9 @@ BALANCES = Projection(
 
 
 @asynccontextmanager
-async def open_log(path, classes=(Paid, Opened), projections=(BALANCES,), store_class=SqliteStore):
+async def open_log(path, classes=(Paid, Opened), projections=(BALANCES,), store_class=SqliteStore, now_ms=1234):
     with closing(store_class(path)) as store:
-        log = EventLog(store, Codec(classes), projections, now_ms=lambda: 1234)
+        log = EventLog(store, Codec(classes), projections, now_ms=lambda: now_ms)
         async with trio.open_nursery() as nursery:
             await nursery.start(log.run)
             yield log
@@ -113,6 +115,46 @@ async def test_a_failed_commit_changes_nothing_and_the_log_recovers(path):
         assert (record.position, log.fault, await balances(log)) == (1, None, {"a": 2})
 
 
+async def test_health_recovers_with_no_append(path, monkeypatch):
+    monkeypatch.setattr("eventlog.log.PROBE_EVERY_S", 0.01)
+    async with open_log(path) as log:
+        tamper(path, "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(FAIL, 'disk is full'); END")
+        with pytest.raises(StorageError):
+            await log.append([Opened()])
+        await trio.sleep(0.05)
+        assert log.fault
+        tamper(path, "DROP TRIGGER full")
+        await until(lambda: log.fault is None)
+        assert await log.read() == []
+
+
+async def test_a_permanent_event_that_is_lost_among_expired_ones_is_noticed(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 1), Opened(), Paid("a", 1)])
+        assert await expire_some(log, 2000, (), [TOTAL]) == 2
+        tamper(path, "DELETE FROM events WHERE position = 2")
+        assert (await log.verify()).problems == ["1 of the events up to 3 are missing, and did not expire"]
+
+
+async def test_a_wrong_clock_neither_stalls_expiry_nor_hastens_it(path):
+    for now_ms in (10, 10**12, 20, 30, 5000):
+        async with open_log(path, now_ms=now_ms) as log:
+            await log.append([Paid("a", 1)])
+    async with open_log(path, now_ms=5) as log:
+        assert await expire_some(log, -100, (), [TOTAL]) is None
+    async with open_log(path, now_ms=6000) as log:
+        assert await expire_some(log, 100, (), [TOTAL]) == 4
+
+
+async def test_a_table_keeps_expired_totals_when_it_gains_a_column(path):
+    async with open_log(path) as log:
+        await log.append([Paid("a", 3), Paid("a", 4)])
+        await expire_some(log, 2000, (), [TOTAL])
+    columns, rows = {"account": str, "times": int, "cents": int}, {Paid: lambda it: ("a", 1, it.event.cents)}
+    async with open_log(path, projections=[evolve(BALANCES, version=2, columns=columns, rows=rows)]) as log:
+        assert await balances(log) == {"a": 7}
+
+
 async def test_an_event_that_cannot_be_encoded_fails_alone(path):
     async with open_log(path) as log:
         with pytest.raises(ValueError, match="surrogate"):
@@ -143,7 +185,7 @@ async def test_a_subscriber_misses_nothing(path, nursery):
     assert seen == list(range(1, 601))
 
 
-@pytest.mark.parametrize("change", ["payload = x'a0'", "at_ms = 5", "topic = 'b'", "payload = 'text'"])
+@pytest.mark.parametrize("change", ["payload = x'a0'", "at_ms = 5", "topic = 'b'", "shape = 9", "payload = 'text'"])
 async def test_damage_is_named_and_never_skipped(path, change):
     async with open_log(path) as log:
         await log.append([Paid("a", 1)] * 5)
@@ -250,43 +292,59 @@ class LogMachine(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.history = []
+        self.now_ms = self.cutoff_ms = 0
 
     def teardown(self):
         self.folder.cleanup()
 
     def run(self, step):
         async def main():
-            async with open_log(Path(self.folder.name, "log.db")) as log:
+            self.now_ms += 1
+            async with open_log(Path(self.folder.name, "log.db"), now_ms=self.now_ms) as log:
                 return await step(log)
 
         return trio.run(main)
 
     def total_upto(self, position):
-        return Total(sum(each.cents for each in self.history[:position] if isinstance(each, Paid)))
+        return Total(
+            sum(it.event.cents for it in self.history if isinstance(it.event, Paid) and it.position <= position)
+        )
 
     @rule(events=st.lists(st.builds(Paid, st.sampled_from("abc"), st.integers(-9, 9)) | st.just(Opened()), max_size=4))
     def append(self, events):
-        self.run(lambda log: log.append(events))
-        self.history += events
+        self.history += self.run(lambda log: log.append(events))
 
     @rule()
     def snapshot(self):
         replayed = self.run(lambda log: replay(log, TOTAL))
         self.run(lambda log: save_snapshot(log, TOTAL, replayed.state, replayed.position))
 
+    @rule(age_ms=st.integers(0, 6))
+    def expire(self, age_ms):
+        self.cutoff_ms = max(self.cutoff_ms, self.now_ms - age_ms)
+        self.run(lambda log: expire_some(log, self.cutoff_ms, (), [TOTAL]))
+
     @rule()
     def rebuild_finds_the_same_rows(self):
         assert self.run(lambda log: log.rebuild())[0].rows_corrected == 0
 
     @rule(position=st.integers(0, 20))
-    def any_past_state_can_be_replayed(self, position):
-        assert self.run(lambda log: replay(log, TOTAL, position)).state == self.total_upto(position)
+    def any_state_since_the_horizon_can_be_replayed(self, position):
+        state, horizon = self.run(lambda log: replay(log, TOTAL, position)).state, self.run(self.horizon)
+        assert position < horizon or state == self.total_upto(position)
+
+    async def horizon(self, log):
+        return log.horizon
 
     @invariant()
     def log_and_projection_match_the_history(self):
         async def check(log):
-            assert [record.event for record in await log.read()] == self.history
-            assert Total(sum((await balances(log)).values())) == self.total_upto(None)
+            left = [it for it in self.history if it.at_ms >= self.cutoff_ms or it.event == Opened()]
+            assert [it for it in await log.read() if isinstance(it.event, Paid | Opened)] == left
+            assert (
+                Total(sum((await balances(log)).values())) == (await replay(log, TOTAL)).state == self.total_upto(999)
+            )
+            assert (await log.verify()).problems == []
 
         self.run(check)
 

@@ -56,6 +56,10 @@ def routes(
     async def verify_log() -> Response:
         return json(await log.verify())
 
+    @api.post("/log/compact")
+    async def compact_log() -> Response:
+        return json(await retention.compact())
+
     @api.post("/log/rebuild")
     async def rebuild_log() -> Response:
         tables = [
