@@ -12,7 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from eventlog import EventLog, Fold, event
 from omniroute.access.callers import Caller, RateLimit, Reach
 from omniroute.access.scopes import COMPLETIONS, CONNECT, MANAGEMENT, RANKS, TOOL_SCOPES, Rank, covers, is_known
-from omniroute.base.clock import Clock, epoch_ms, iso, iso_or_none, new_id
+from omniroute.base.clock import Clock, epoch_ms, iso, iso_or_none
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.folder import OWN_KEY_PREFIXES
 from omniroute.base.keeper import Keeper, without
@@ -129,7 +129,7 @@ class Keys(Keeper[KeyRing]):
         if spec.name is UNSET:
             raise invalid("name", "is required")
         now_ms, secret = self._clock(), OWN_KEY_PREFIXES[rank is not None] + secrets.token_hex(24)
-        caller = Caller(new_id("key", now_ms), () if rank else (COMPLETIONS,), rank, expires_ms=by.expires_ms)
+        caller = Caller(new_key_id(), () if rank else (COMPLETIONS,), rank, expires_ms=by.expires_ms)
         blank = Key("", _digest(secret), f"{secret[:12]}****{secret[-4:]}", caller, rank is not None, True, now_ms)
         return await self._save(lambda ring: _if_room(ring, blank), spec, by), secret
 
@@ -140,7 +140,7 @@ class Keys(Keeper[KeyRing]):
         if digest == _digest(""):
             raise invalid("sha256", "is the hash of an empty text, which would let in every caller with no key")
         now_ms = self._clock()
-        return _if_room(ring, Key("", digest, "****", Caller(id or new_id("key", now_ms), ()), False, True, now_ms))
+        return _if_room(ring, Key("", digest, "****", Caller(id or new_key_id(), ()), False, True, now_ms))
 
     def changed(self, key: Key, spec: KeySpec, by: Caller, *, may_have_expired: bool = False) -> Key:
         """What a change would make of a key. Nothing is saved."""
@@ -258,3 +258,8 @@ def describe_key(key: Key) -> dict[str, Any]:
         "noLog": True,
         "machineId": None,
     }
+
+
+def new_key_id() -> str:
+    """Short, since every request's events hold it."""
+    return f"key_{secrets.token_hex(6)}"

@@ -72,7 +72,7 @@ class RequestFailed:
     code: str
 
 
-@event("requests", "reserved", topic="request_id")
+@event("requests", "reserved")
 @frozen
 class Reserved:
     """Comes before a call under a hard budget, with the most that the call can cost."""

@@ -140,7 +140,11 @@ class AuditBook:
                 FROM mcp_tool_audit WHERE {where} ORDER BY id DESC LIMIT :limit OFFSET :offset""",
             {**filters, "limit": limit, "offset": offset},
         )
-        [count] = await self._log.query(f"SELECT total(calls) AS calls FROM tool_calls_by_hour WHERE {where}", filters)
+        [count] = await self._log.query(
+            f"""SELECT total(calls) AS calls FROM tool_calls_by_hour WHERE {where}
+                AND start_ms > (SELECT strftime('%s', min(created_at)) FROM mcp_tool_audit) * 1000 - {HOUR_MS}""",
+            filters,
+        )
         entries = [{**row, "success": bool(row["success"])} for row in rows]
         return {"entries": entries, "total": int(count["calls"]), "limit": limit, "offset": offset}
 

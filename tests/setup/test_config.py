@@ -142,7 +142,7 @@ async def test_a_commit_that_fails_at_its_last_event_leaves_nothing(daemon):
     before = await export(daemon)
     with closing(sqlite3.connect(daemon.folder.store)) as db:
         db.execute(
-            "CREATE TRIGGER t BEFORE INSERT ON events WHEN new.topic LIKE 'brave%' BEGIN SELECT raise(ABORT, 0); END"
+            "CREATE TRIGGER t BEFORE INSERT ON events WHEN new.topic LIKE 'brave%' BEGIN SELECT raise(FAIL, ''); END"
         )
     response = await daemon.http.post("/api/config", json={"document": tomllib.loads(EXAMPLE), "secrets": SECRETS})
     assert response.status_code >= 500 and await export(daemon) == before
