@@ -82,7 +82,7 @@ def decision(_):
     return [Result(times["priority-c"]), Result(max(times.values()))]
 
 
-async def grow(path):
+async def grow(path, requests=REQUESTS):
     """Repeats the log's real requests over the past days, with other ids, conversations and sizes."""
     clock, chance = SimpleNamespace(now_ms=system_clock() - DAYS * DAY_MS), Random(1)
     with closing(SqliteStore(path)) as store:
@@ -92,8 +92,8 @@ async def grow(path):
             events = [record.event for record in await log.read(stream="requests")]
             by_type = (each for each in events if type(each).__name__ != "Reserved")
             pairs, ids = cycle(list(zip(by_type, by_type, strict=True))), []
-            for _ in range(REQUESTS // PER_COMMIT):
-                clock.now_ms += DAYS * DAY_MS * PER_COMMIT // REQUESTS
+            for _ in range(requests // PER_COMMIT):
+                clock.now_ms += DAYS * DAY_MS * PER_COMMIT // requests
                 batch = []
                 for decided, ended in (next(pairs) for _ in range(PER_COMMIT)):
                     id, traits = new_id("req", clock.now_ms), Traits(chance.randrange(20_000), chance.random() < 0.8)
@@ -114,8 +114,7 @@ def ask_of(product, connection, method, path, body=None):
     return reply.json()
 
 
-def million_events(product):
-    """Returns the ids of some of the requests."""
+def add_three_targets(product):
     for number in range(3):
         product.cli(
             "providers",
@@ -135,6 +134,11 @@ def million_events(product):
     with closing(Connection(product.port)) as connection:
         for _ in range(9):
             ask_of(product, connection, "POST", "/v1/chat/completions", CHAT)
+
+
+def million_events(product):
+    """Returns the ids of some of the requests."""
+    add_three_targets(product)
     product.stop()
     ids = iter(trio.run(grow, product.data_dir / "omniroute.db"))
     product.cli("combos", "list")
