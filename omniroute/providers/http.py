@@ -174,8 +174,8 @@ class _Pool(httpcore2.AsyncConnectionPool):
 
 
 class HttpClient:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._dialler = Dialler(environ)
+    def __init__(self, environ: Mapping[str, str], dialler: Dialler | None = None) -> None:
+        self._dialler = dialler or Dialler(environ)
         self._pools: dict[tuple[object, ...], list[_Pool]] = {}
 
     @asynccontextmanager
