@@ -23,6 +23,10 @@ format:
 bench *arguments:
     python -m tests.bench "$@"
 
+# Simulate faults under 10,000 seeds, or as many as given; `just soak --seed N` repeats one
+soak *arguments:
+    python -m tests.simulation "$@"
+
 # Drive the product with a real model and outside clients, which are installed under .e2e/
 e2e *arguments:
     python -m tests.e2e "$@"

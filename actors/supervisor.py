@@ -47,7 +47,7 @@ async def supervised(children: Sequence[Child]) -> AsyncIterator[None]:
                 nursery = await stack.enter_async_context(trio.open_nursery())
                 scope = trio.CancelScope()
                 stack.callback(scope.cancel)
-                await nursery.start(_keep_alive, child, scope, name=child.name)
+                await nursery.start(_keep_alive, child, scope, nursery, name=child.name)
                 scope.shield = True  # From here only the callback stops it, when its turn comes.
             yield
     except BaseExceptionGroup as group:
@@ -55,9 +55,11 @@ async def supervised(children: Sequence[Child]) -> AsyncIterator[None]:
         raise error from error.__cause__
 
 
-async def _keep_alive(child: Child, scope: trio.CancelScope, *, task_status: trio.TaskStatus[None]) -> None:
+async def _keep_alive(
+    child: Child, scope: trio.CancelScope, parent: trio.Nursery, *, task_status: trio.TaskStatus[None]
+) -> None:
     policy = child.policy
-    started = False
+    started = escalated = False
     crashes: list[float] = []
     with scope:
         while True:
@@ -73,10 +75,17 @@ async def _keep_alive(child: Child, scope: trio.CancelScope, *, task_status: tri
                     raise
                 now = trio.current_time()
                 crashes = [at for at in crashes if now - at < policy.window_s] + [now]
-                if len(crashes) > policy.restarts:
-                    raise CrashLoop(f"{child.name} crashed {len(crashes)} times in {policy.window_s:g} s") from crash
-                logger.exception("%s crashed and is restarted", child.name)
+                if len(crashes) > policy.restarts and not escalated:
+                    # It is still restarted until its turn to stop: those who stop before it may be waiting on it.
+                    escalated, problem = True, f"{child.name} crashed {len(crashes)} times in {policy.window_s:g} s"
+                    parent.start_soon(_escalate, problem, crash)
+                else:
+                    logger.exception("%s crashed and is restarted", child.name)
             await trio.sleep(min(policy.first_delay_s * 2 ** (len(crashes) - 1), policy.longest_delay_s))
+
+
+async def _escalate(problem: str, crash: Exception) -> None:
+    raise CrashLoop(problem) from crash
 
 
 def sole_error(error: BaseException) -> BaseException:

@@ -140,7 +140,7 @@ class Parts:
         self.children = [
             Child("log", log.run),
             Child("narrator", partial(narrate, log)),
-            *(actor.child for actor in (*actors, rails.settings)),
+            *(actor.child for actor in (ledger, self.toolbox, *actors, rails.settings)),
             *hub.children,
             *extensions.children,
             self.retention.child,

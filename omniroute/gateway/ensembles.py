@@ -2,6 +2,7 @@
 
 import trio
 
+from eventlog import StorageError
 from omniroute.gateway.attempt import Attempt
 from omniroute.gateway.cache import Kept
 from omniroute.gateway.call import Send
@@ -34,9 +35,12 @@ async def fuse(journey: Journey, send: Send) -> Attempt | None:
 
     journey.records_replies, journey.calls_to_come = True, len(voices) + 1
     with trio.move_on_after(tuning.panel_hard_timeout_ms / 1000) as journey.panel:
-        async with trio.open_nursery() as nursery:
-            for voice in voices:
-                nursery.start_soon(ask, voice, journey.panel)
+        try:
+            async with trio.open_nursery() as nursery:
+                for voice in voices:
+                    nursery.start_soon(ask, voice, journey.panel)
+        except* StorageError as faults:  # One failed commit fails all the members that shared it.
+            raise faults.exceptions[0] from None
     journey.panel, journey.calls_to_come = None, 1
     heard = [answers[voice] for voice in sorted(answers)]
     if len(heard) > 1:

@@ -80,7 +80,8 @@ class Journey:
         self._services = services
         self._decided = decided
         self._plan = plan
-        self._unwritten: list[object] = [decided]
+        self._route_logged = False
+        self._logging_route: trio.Event | None = None
         self._calls = 0
         self._most_calls = MAX_CALLS
         self._started_at = trio.current_time()
@@ -209,13 +210,12 @@ class Journey:
         call, candidate = self.call, attempt.candidate
         call.notices.pop("x-omniroute-output-limit", None)
         if hold:
-            self._unwritten.append(
-                Reserved(hold.slot, call.request_id, call.caller.id, self.route.combo, *candidate[:3], hold.nano_usd)
-            )
             if hold.output_tokens not in (0, attempt.request.output_limit):
                 call.notices["x-omniroute-output-limit"] = str(hold.output_tokens)
-        if self._unwritten:
-            await self._commit()
+            subject = call.request_id, call.caller.id, self.route.combo, *candidate[:3]
+            await self._commit(Reserved(hold.slot, *subject, hold.nano_usd), happened=False)
+        elif not self._route_logged:
+            await self._commit(happened=False)
         if call.on_attempt:
             await call.on_attempt(self._calls, candidate)
         if candidate.probe:
@@ -295,7 +295,21 @@ class Journey:
                     Finding(candidate.provider, candidate.seat, verdict, began_ms, attempt.hint_ms)
                 )
 
-    async def _commit(self, *events: object, ended: AttemptEnded | None = None, hold: Hold | None = None) -> None:
-        unwritten, self._unwritten = [*self._unwritten, *events], []
+    async def _commit(
+        self, *events: object, ended: AttemptEnded | None = None, hold: Hold | None = None, happened: bool = True
+    ) -> None:
+        """The route goes with the first commit that succeeds. What has `happened` since is not lost by a failed one."""
+        record = self._services.ledger.record
         with trio.CancelScope(shield=True):
-            await self._services.ledger.record(unwritten, ended, hold)
+            while self._logging_route:  # Another member of a fusion is at it.
+                await self._logging_route.wait()
+            if not self._route_logged:
+                self._logging_route = done = trio.Event()
+                try:
+                    await record([self._decided, *events], ended, hold)
+                    self._route_logged = True
+                finally:
+                    self._logging_route = None
+                    done.set()
+            elif events or ended:
+                await record(events, ended, hold, begun=happened)

@@ -4,6 +4,8 @@ from functools import partial
 
 from attrs import evolve, frozen
 
+from actors import sole_error
+from eventlog import StorageError
 from omniroute.access.vault import Vault
 from omniroute.base.clock import new_id
 from omniroute.base.errors import Refusal
@@ -89,7 +91,8 @@ class Gateway:
                 decided.route, decided.facts, journey.tried, self._services.health.state, now_ms, self._vault.scrub
             )
         except Exception as error:
-            code = f"http_{error.status}" if isinstance(error, Refusal) else "internal_error"
+            fault = "storage_fault" if isinstance(sole_error(error), StorageError) else "internal_error"
+            code = f"http_{error.status}" if isinstance(error, Refusal) else fault
             raise
         finally:
             await journey.close(code)

@@ -4,14 +4,17 @@ There are no timers: the state holds moments, and whoever reads it brings the ti
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, assert_never
 
+import trio
 from attrs import Factory, evolve, frozen
 
-from eventlog import EventLog, Fold, event
+from actors import ActorCrashed
+from eventlog import EventLog, Fold, StorageError, event
 from omniroute.access.settings import Settings
 from omniroute.base.clock import DAY_MS, MINUTE_MS, Clock, iso
-from omniroute.base.keeper import Keeper, without
+from omniroute.base.keeper import Decide, Keeper, without
 from omniroute.routing.profiles import PROFILES, Resilience
 
 PROBE_RESTS_EVERY_MS = 15 * MINUTE_MS
@@ -164,7 +167,7 @@ class Health(Keeper[HealthBoard]):
             return judge(board, found, self._clock(), self.profile)
 
         if decide(self.state):  # Nearly every answer changes nothing, and needs no message.
-            await self.change(decide)
+            await self._change_if_able(decide)
 
     async def begin_probe(self, provider: str, seat: str) -> None:
         """Keep other requests away while one finds out whether the target is back."""
@@ -182,7 +185,12 @@ class Health(Keeper[HealthBoard]):
                 )
             return events
 
-        await self.change(decide)
+        await self._change_if_able(decide)
+
+    async def _change_if_able(self, decide: Decide[HealthBoard]) -> None:
+        """Nobody asked for this change, so losing it must cost no request its answer or its fallback."""
+        with suppress(StorageError, ActorCrashed, trio.TooSlowError):
+            await self.change(decide)
 
     async def reset(self, provider: str, key: str | None = None) -> None:
         """With a key, only its rests end."""

@@ -5,15 +5,17 @@ Checking and reserving are one step with no await between them. The sums in memo
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import trio
 from attrs import define, frozen
 
-from eventlog import EventLog, StorageError
+from eventlog import EventLog, Record, StorageError
+from omniroute.base.arrears import Arrears
 from omniroute.base.clock import iso, iso_or_none
 from omniroute.base.money import dollars, to_usd
+from omniroute.base.periods import SPANS
 from omniroute.spend.attempts import AttemptEnded, ReservationLost, Reserved
 from omniroute.spend.budgets import EVERYONE, Budget
 from omniroute.spend.tables import SUBJECT
@@ -77,6 +79,16 @@ class _Account:
     warned: bool = False
 
 
+class _Entry(NamedTuple):
+    events: Sequence[object]
+    ended: AttemptEnded | None
+    hold: Hold | None
+
+    @property
+    def all_events(self) -> Sequence[object]:
+        return [*self.events, self.ended] if self.ended else self.events
+
+
 class Ledger:
     def __init__(self, log: EventLog, usage: UsageBook) -> None:
         self._log = log
@@ -86,8 +98,10 @@ class Ledger:
         self._held: dict[str, int] = {}
         self._free_slots: list[int] = []
         self._slots_made = 0
-        self._owed: list[tuple[AttemptEnded, Hold | None]] = []
-        """Calls whose record the store refused. They go with the next commit, and stay reserved until then."""
+        self._logged_slots: set[int] = set()
+        self._owed = Arrears[_Entry]("ledger", lambda: self.record([]))
+        """What the store refused. It goes with the next commit, and stays reserved until then."""
+        self.child = self._owed.child
         self._loading = trio.Lock()
         self._queues = WeakValueDictionary[str, trio.Lock]()
         self._settled = trio.lowlevel.ParkingLot()
@@ -124,23 +138,40 @@ class Ledger:
         return self._hold(holders, need, tokens)
 
     async def record(
-        self, events: Sequence[object], ended: AttemptEnded | None = None, hold: Hold | None = None
+        self,
+        events: Sequence[object],
+        ended: AttemptEnded | None = None,
+        hold: Hold | None = None,
+        *,
+        begun: bool = False,
     ) -> None:
-        """Commits a request's events, and settles the attempt among them. Call it shielded from cancellation."""
-        settling, self._owed = [*self._owed, *([(ended, hold)] if ended else [])], []
+        """Commits a request's events, and settles the attempt among them. Call it shielded from cancellation.
+
+        If the store refuses them, they are written later if they cost something, or end what has `begun` in the log.
+        """
+        entries = [*self._owed.take(), _Entry(events, ended, hold)]
         try:
-            records = await self._log.append([*events, *(attempt for attempt, _ in settling)])
+            records = await self._log.append([event for entry in entries for event in entry.all_events])
         except StorageError:
-            for attempt, held in settling:
-                self._owed.append((attempt, held)) if attempt.usage.prompt else self._release(held)
+            costs = ended and (ended.nano_usd != 0 or ended.usage.prompt)
+            if not (begun or costs or (hold and hold.slot in self._logged_slots)):
+                self._release(entries.pop().hold)
+            for entry in entries:
+                self._owed.add(entry)
             raise
-        for attempt, held in settling:
-            for holder in (attempt.request_id, attempt.caller_id, EVERYONE) if self._accounts else ():
-                for account in self._accounts.get(holder, {}).values():
-                    if records[0].position > account.position:
-                        account.spent += attempt.nano_usd or 0
-                        account.unconfirmed += attempt.unconfirmed_nano_usd
-            self._release(held)
+        self._logged_slots.update(event.slot for event in events if isinstance(event, Reserved))
+        for entry in entries:
+            if entry.ended and self._accounts:
+                self._count(entry.ended, records[0])
+            self._release(entry.hold)
+
+    def _count(self, attempt: AttemptEnded, commit: Record[Any]) -> None:
+        for holder in (attempt.request_id, attempt.caller_id, EVERYONE):
+            for name, account in self._accounts.get(holder, {}).items():
+                # A clock that went back may date it in an earlier day, week or month, and it counts there.
+                if commit.position > account.position and (commit.at_ms >= account.since_ms or name not in SPANS):
+                    account.spent += attempt.nano_usd or 0
+                    account.unconfirmed += attempt.unconfirmed_nano_usd
 
     def forget(self, request_id: str) -> None:
         self._accounts.pop(request_id, None)
@@ -206,6 +237,7 @@ class Ledger:
             for holder in hold.holders:
                 if rest := self._held.pop(holder, 0) - hold.nano_usd:
                     self._held[holder] = rest
+            self._logged_slots.discard(hold.slot)
             self._free_slots.append(hold.slot)
             self._settled.unpark_all()
 

@@ -8,10 +8,11 @@ import msgspec
 import trio
 from attrs import define, frozen
 
-from eventlog import EventLog
+from eventlog import EventLog, StorageError
 from omniroute.access.callers import Caller
 from omniroute.access.vault import Vault
 from omniroute.base import jsonio
+from omniroute.base.arrears import Arrears
 from omniroute.base.drain import Drain
 from omniroute.base.errors import Refusal, quoted
 from omniroute.base.faults import as_refusal
@@ -96,6 +97,8 @@ class Toolbox:
         self._vault = vault
         self._drain = drain
         self._slots: set[int | None] = set()
+        self._owed = Arrears[ToolCalled]("audit", self._write)
+        self.child = self._owed.child
         supplied = {*self._collaborators, Client, Caller, Profile, Progress}
         if missing := {need for each in self.tools.values() for need in each.needs} - supplied:
             raise TypeError(f"no collaborator is given for {missing}")
@@ -176,7 +179,12 @@ class Toolbox:
         if found.effect != "reads":
             entry.slot = next(slot for slot in count() if slot not in self._slots)
             self._slots.add(entry.slot)
-            await self._log.append([ToolBegan(found.name, entry.caller.id, self._input_hash(entry), entry.slot)])
+            try:
+                await self._log.append([ToolBegan(found.name, entry.caller.id, self._input_hash(entry), entry.slot)])
+            except StorageError:
+                self._slots.remove(entry.slot)
+                entry.slot = None
+                raise
         with trio.move_on_after(client.profile.read_timeout_s if found.effect == "reads" else float("inf")):
             return await found.run(*needed, **given)
         raise Refusal(504, "timeout", f"{found.name} took longer than OMNIROUTE_MCP_FETCH_TIMEOUT_MS allows.")
@@ -198,8 +206,18 @@ class Toolbox:
         )
         try:
             with trio.CancelScope(shield=True):
-                await self._log.append([called])
+                await self._write(called)
         except Exception as error:
             raise as_refusal(error) from None
-        finally:
-            self._slots.discard(entry.slot)
+
+    async def _write(self, *calls: ToolCalled) -> None:
+        """A call that may have changed something keeps its slot until its row is written, however late."""
+        calls = (*self._owed.take(), *calls)
+        try:
+            await self._log.append(calls)
+        except StorageError:
+            for call in calls:
+                if call.slot is not None:
+                    self._owed.add(call)
+            raise
+        self._slots.difference_update(call.slot for call in calls)
