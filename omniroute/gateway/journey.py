@@ -301,7 +301,7 @@ class Journey:
         """The route goes with the first commit that succeeds. What has `happened` since is not lost by a failed one."""
         record = self._services.ledger.record
         with trio.CancelScope(shield=True):
-            while self._logging_route:  # Another member of a fusion is at it.
+            while self._logging_route is not None:  # Another member of a fusion is at it.
                 await self._logging_route.wait()
             if not self._route_logged:
                 self._logging_route = done = trio.Event()

@@ -109,7 +109,7 @@ class Ledger:
     async def close_interrupted(self) -> None:
         """At a start. What a crash left open goes on counting in full."""
         columns = ", ".join(["slot", "request_id", *SUBJECT, "nano_usd", "at_ms"])
-        rows = await self._log.query(f"SELECT {columns} FROM reservations WHERE request_id IS NOT NULL", {})
+        rows = await self._log.query(f"SELECT {columns} FROM reservations", {})
         if lost := [ReservationLost(Reserved(*cells), at_ms) for *cells, at_ms in map(dict.values, rows)]:
             await self._log.append(lost)
 

@@ -51,6 +51,16 @@ async def test_restarts_back_off_and_a_loop_escalates_in_order(autojump_clock):
     assert history == ["start a", "start c", "stop c", "stop a"]
 
 
+async def test_a_looping_child_serves_those_who_stop_before_it(autojump_clock):
+    starts = []
+    with pytest.raises(CrashLoop):
+        async with supervised([crasher(starts, restarts=1)]):
+            with trio.fail_after(100, shield=True):
+                while len(starts) < 4:
+                    await trio.sleep(1)
+    assert len(starts) == 4
+
+
 async def test_rare_crashes_never_escalate(autojump_clock):
     starts = []
     async with supervised([crasher(starts, after_s=100, restarts=1, window_s=60)]):

@@ -1,5 +1,6 @@
 """Runs many seeds over the cores, or one with its whole story."""
 
+import gc
 import os
 import time
 from collections import Counter
@@ -22,7 +23,7 @@ def soak(count, first, seed, workers):
         click.echo("\n".join(map(str, [*world.records, *world.jobs, world.fingerprint])))
         return
     began, seen, failures = time.monotonic(), Counter(), 0
-    with ProcessPoolExecutor(workers) as pool:
+    with ProcessPoolExecutor(workers, initializer=gc.freeze) as pool:
         for happened, failure in pool.map(try_seed, range(first, first + count), chunksize=10):
             seen += happened
             if failure:

@@ -7,7 +7,7 @@ from omniroute.base.clock import DAY_MS
 
 START_MS = 20_162 * DAY_MS - 3000
 """Three seconds before a midnight in the middle of a month."""
-FILE_WRITES = ("commit", "save_snapshot", "upkeep", "expire")
+FILE_WRITES = ("commit", "save_snapshot", "upkeep", "probe", "drop_snapshots")
 
 
 class InjectedBug(Exception):
@@ -31,8 +31,7 @@ class Machine:
         self.process = trio.CancelScope()
         self.store = SqliteStore(path)
         for name in FILE_WRITES:
-            if hasattr(self.store, name):
-                setattr(self.store, name, self._faulty(getattr(self.store, name)))
+            setattr(self.store, name, self._faulty(getattr(self.store, name)))
 
     def die(self):
         """Its tasks still unwind, but from now on they reach neither the disk, a provider nor a client."""

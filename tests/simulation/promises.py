@@ -53,8 +53,8 @@ async def check_at_rest(world, parts):
     assert not parts.toolbox._slots and not parts.drain.in_flight, "a slot leaked"
     assert not any(each.borrowed_tokens for each in parts.gateway._services.throttle._running.values()), "a slot leaked"
     assert not any(holder.startswith("req_") for holder in ledger._accounts), "a request's account leaked"
-    for table, column in (("reservations", "request_id"), ("running_tool_calls", "tool")):
-        assert not await log.query(f"SELECT * FROM {table} WHERE {column} IS NOT NULL", {}), f"a row of {table} leaked"
+    for table in ("reservations", "running_tool_calls"):
+        assert not await log.query(f"SELECT * FROM {table}", {}), f"a row of {table} leaked"
     records = await all_records(log)
     for budget, standing in (await _standings(world, parts)).items():
         own = [each for each in charges(records) if budget.holder in (EVERYONE, each[1])]
@@ -177,5 +177,19 @@ async def _check_projections(parts):
     assert not drifted, f"a rebuild changes {drifted}"
 
 
-async def check_expiry(world, parts):
-    pass
+async def totals(world, parts):
+    standings = {f"{each.name} budget of {each.holder}": at for each, at in (await _standings(world, parts)).items()}
+    return {
+        "usage": await parts.usage.totals(0, OWNER, by=["caller_id", "provider"]),
+        "tool calls": await parts.log.query("SELECT tool_name, sum(calls) FROM tool_calls_by_hour GROUP BY 1", {}),
+        **{keeper.fold.stream: keeper.state for keeper in keepers(parts)},
+        **standings,
+    }
+
+
+async def check_expired(world, parts, before):
+    assert not await parts.log.read(stream="requests"), "old events did not expire"
+    for name, now in (await totals(world, parts)).items():
+        assert now == before[name], f"expiry changed the {name} from {before[name]} to {now}"
+    assert not (await parts.log.verify()).problems, "expiry damaged the log"
+    await _check_projections(parts)

@@ -48,7 +48,7 @@ def simulate(seed):
         logger = logging.getLogger()
         try:
             with patch.object(logger, "handlers", [world.bugs]), patch.object(keeper, "SNAPSHOT_AFTER_EVENTS", 4):
-                run_seeded(seed, world.run)
+                run_seeded(seed, world.run, is_busy=lambda: world.busy)
         except Exception as error:
             cause = sole_error(error)
             raise SeedFailed(f"seed {seed}: {cause!r}\nRun it again with `just soak --seed {seed}`") from cause
@@ -97,6 +97,7 @@ class World:
         """What happened how often, to show that the seeds reach what they are meant to."""
         self.provider_fault_rate = self.chance.choice((0, 0.2, 0.5))
         self.unannounced = []
+        self.busy = False
 
     @property
     def fingerprint(self):
@@ -104,13 +105,13 @@ class World:
 
     async def run(self):
         self._root = trio.lowlevel.current_task()
-        for _ in range(self.chance.randint(1, 3)):
+        for _ in range(self.chance.choice((1, 1, 2))):
             await self._troubled_life()
         async with self.life() as parts:
             self.records = await promises.all_records(parts.log)
             await promises.check_history(self, parts)
-            if self.chance.random() < 0.25:
-                await promises.check_expiry(self, parts)
+        if self.chance.random() < 0.15:
+            await self._expire()
         if self.bugs.found:
             raise self.bugs.found[0]
         self.seen.update(f"job {job.outcome}" for job in self.jobs)
@@ -127,6 +128,21 @@ class World:
                 yield self.parts
         assert machine.dead or not self.network.open, "a connection leaked"
 
+    async def _expire(self):
+        """A hundred days on, old events expire, perhaps at the second try. No total or budget may change."""
+        self.clock.offset_ms += 100 * DAY_MS
+        async with self.life() as parts:
+            before = await promises.totals(self, parts)
+            self.machine.next_writes = [None] * self.chance.randrange(4)
+            self.machine.next_writes += [self.chance.choice((None, "fail", "crash", "die_before", "die_after"))]
+            with suppress(StorageError, InjectedBug):
+                await parts.retention.expire()
+            self.machine.heal()
+        async with self.life() as parts:
+            await parts.retention.expire()
+            await promises.check_expired(self, parts, before)
+        self.seen["expiry"] += 1
+
     def _on_request(self, number):
         if (request_id := self.jobs[number].request_id) and not self.machine.store.read(topic=request_id, limit=1):
             self.unannounced.append(number)
@@ -138,7 +154,7 @@ class World:
             try:
                 async with self.life() as parts:
                     await self._live(parts, ending)
-            except CrashLoop:
+            except* CrashLoop:
                 ending = "crash_loop"
             watchdog.cancel_scope.cancel()
         machine = self.machine
@@ -148,18 +164,23 @@ class World:
 
     async def _watch_for_a_hang(self):
         await trio.sleep(PATIENCE_S)
-        self.bugs.found.append(AssertionError("the daemon hung"))
-        for task in promises.tasks_under(self._root):  # Or else the run could never end.
-            status = task._cancel_status
-            while status:
-                status._scope.shield, status = False, status.parent
-        raise self.bugs.found[-1]
+        self.machine.die()
+        with trio.CancelScope(shield=True):
+            while stuck := [
+                task for task in promises.tasks_under(self._root) if task is not trio.lowlevel.current_task()
+            ]:
+                for task in stuck:  # Or else the run could never end.
+                    status = task._cancel_status
+                    while status:
+                        status._scope.shield, status = False, status.parent
+                await trio.sleep(1)
+        raise AssertionError("the daemon hung")
 
     async def _live(self, parts, ending):
         chance, machine = self.chance, self.machine
-        tasks = len(promises.tasks_under(self._root))
+        tasks, self.busy = len(promises.tasks_under(self._root)), True
         async with trio.open_nursery() as nursery:
-            for _ in range(chance.randint(4, 16)):
+            for _ in range(chance.randint(6, 18)):
                 if chance.random() < 0.25:
                     [fault] = chance.choices(FAULTS, FAULT_WEIGHTS)
                     self.seen[fault] += 1
@@ -174,6 +195,7 @@ class World:
             elif ending == "stop":
                 await parts.drain.close(chance.choice((0, 0.5, 10)), unblock=lambda: None)
         machine.heal()
+        self.busy = False
         await trio.lowlevel.checkpoint()
         if ending == "rest":
             await trio.sleep(SETTLE_S)
