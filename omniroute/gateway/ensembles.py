@@ -25,9 +25,15 @@ async def fuse(journey: Journey, send: Send) -> Attempt | None:
     if _needs_one_model(journey):
         return await journey.first_answer(request, _chain(judge, *voices.values()), send)
     answers: dict[int, Attempt] = {}
+    faults: list[StorageError] = []
 
     async def ask(voice: int, panel: trio.CancelScope) -> None:
-        attempt = await journey.first_answer(request.whole(), voices[voice], final=False)
+        try:
+            attempt = await journey.first_answer(request.whole(), voices[voice], final=False)
+        except StorageError as fault:  # One commit may fail several members, and the caller is to hear one error.
+            faults.append(fault)
+            panel.cancel()
+            return
         if attempt and attempt.reply.text().strip():
             answers[voice] = attempt
             if len(answers) == tuning.min_panel:
@@ -35,13 +41,12 @@ async def fuse(journey: Journey, send: Send) -> Attempt | None:
 
     journey.records_replies, journey.calls_to_come = True, len(voices) + 1
     with trio.move_on_after(tuning.panel_hard_timeout_ms / 1000) as journey.panel:
-        try:
-            async with trio.open_nursery() as nursery:
-                for voice in voices:
-                    nursery.start_soon(ask, voice, journey.panel)
-        except* StorageError as faults:  # One failed commit fails all the members that shared it.
-            raise faults.exceptions[0] from None
+        async with trio.open_nursery() as nursery:
+            for voice in voices:
+                nursery.start_soon(ask, voice, journey.panel)
     journey.panel, journey.calls_to_come = None, 1
+    if faults:
+        raise faults[0]
     heard = [answers[voice] for voice in sorted(answers)]
     if len(heard) > 1:
         texts = (f"<answer {number}>\n{each.reply.text()}\n</answer {number}>" for number, each in enumerate(heard, 1))

@@ -4,7 +4,6 @@ from functools import partial
 
 from attrs import evolve, frozen
 
-from actors import sole_error
 from eventlog import StorageError
 from omniroute.access.vault import Vault
 from omniroute.base.clock import new_id
@@ -91,7 +90,7 @@ class Gateway:
                 decided.route, decided.facts, journey.tried, self._services.health.state, now_ms, self._vault.scrub
             )
         except Exception as error:
-            fault = "storage_fault" if isinstance(sole_error(error), StorageError) else "internal_error"
+            fault = "storage_fault" if isinstance(error, StorageError) else "internal_error"
             code = f"http_{error.status}" if isinstance(error, Refusal) else fault
             raise
         finally:

@@ -190,6 +190,9 @@ async def totals(world, parts):
 async def check_expired(world, parts, before):
     assert not await parts.log.read(stream="requests"), "old events did not expire"
     for name, now in (await totals(world, parts)).items():
+        if name.startswith("guard budget"):  # Expiry leaves only whole hours, so it may count all of its first.
+            assert now["remaining"] <= before[name]["remaining"], f"expiry loosened the {name}"
+            continue
         assert now == before[name], f"expiry changed the {name} from {before[name]} to {now}"
     assert not (await parts.log.verify()).problems, "expiry damaged the log"
     await _check_projections(parts)
