@@ -38,7 +38,7 @@ class Job:
     outcome: str | None = None
     """`ok`, a refusal's code, or None if the client heard nothing."""
     excused: bool = False
-    """The daemon died, or stopped on a failing disk, while this might still have been unwritten."""
+    """The daemon died, or its log crashed in a loop, in the life in which this ran."""
 
 
 async def set_up(parts):

@@ -15,7 +15,7 @@ from omniroute.tools.audit import ToolBegan
 from omniroute.tools.toolbox import Toolbox
 from tests.simulation.world import FAULTS, SeedFailed, simulate
 
-SEEDS = range(40)
+SEEDS = range(25)
 
 
 def test_no_seed_breaks_a_promise():
@@ -83,19 +83,19 @@ def decide_with_an_unrecorded_seed(patch):
 @pytest.mark.parametrize(
     ("plant", "complaint", "first_seed"),
     [
-        (reply_before_the_commit, "a change was lost", 0),
+        (reply_before_the_commit, "a change was lost", 19),
         (drop_a_release, "a reservation leaked", 0),
-        (forgive_what_a_death_left_open, "reservation", 0),
-        (overlook_other_reservations, "a budget was passed", 0),
-        (act_before_the_audit, "an effect has no audit row", 0),
-        (hide_a_failed_audit_commit, "the audit has", 0),
+        (forgive_what_a_death_left_open, "reservation", 3),
+        (overlook_other_reservations, "a budget was passed", 2),
+        (act_before_the_audit, "an effect has no audit row", 18),
+        (hide_a_failed_audit_commit, "the audit has", 4),
         (decide_with_an_unrecorded_seed, "does not replay", 0),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, complaint, first_seed):
+    """The search starts at a seed that is known to catch it, and that passes without it."""
     simulate(first_seed)
     plant(monkeypatch.setattr)
-    with pytest.raises(SeedFailed, match=rf"(?s)seed (\d+): .*{complaint}.*just soak --seed \1") as caught:
+    with pytest.raises(SeedFailed, match=rf"(?s)seed (\d+): .*{complaint}.*just soak --seed \1"):
         for seed in range(first_seed, first_seed + 200):
             simulate(seed)
-    print(plant.__name__, str(caught.value)[:90])

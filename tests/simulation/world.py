@@ -38,8 +38,8 @@ class SeedFailed(AssertionError):
     pass
 
 
-def simulate(seed):
-    """Returns the finished `World`, or raises `SeedFailed`."""
+def simulate(seed, story=None):
+    """Returns the finished `World`, or raises `SeedFailed`. A `story` takes the place of the seed's own."""
     files, callers = _template()
     with tempfile.TemporaryDirectory(dir=_MEMORY) as root:
         for name, content in files.items():
@@ -48,7 +48,7 @@ def simulate(seed):
         logger = logging.getLogger()
         try:
             with patch.object(logger, "handlers", [world.bugs]), patch.object(keeper, "SNAPSHOT_AFTER_EVENTS", 4):
-                run_seeded(seed, world.run, is_busy=lambda: world.busy)
+                run_seeded(seed, story or World.run, world, is_busy=lambda: world.busy)
         except Exception as error:
             cause = sole_error(error)
             raise SeedFailed(f"seed {seed}: {cause!r}\nRun it again with `just soak --seed {seed}`") from cause
