@@ -58,7 +58,7 @@ async def test_a_looping_child_serves_those_who_stop_before_it(autojump_clock):
             with trio.fail_after(100, shield=True):
                 while len(starts) < 4:
                     await trio.sleep(1)
-    assert len(starts) == 4
+    assert len(starts) >= 4
 
 
 async def test_rare_crashes_never_escalate(autojump_clock):

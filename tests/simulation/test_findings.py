@@ -44,8 +44,8 @@ async def test_a_change_keeps_its_audit_row_when_that_commit_fails(world):
     async with world.life() as parts:
         world.machine.next_writes = [None, None, "fail"]
         with pytest.raises(Refusal, match="store failed"):
-            await parts.toolbox.call("omniroute_switch_combo", {"comboId": "smart", "active": False}, Client(OWNER))
-        await parts.toolbox.call("omniroute_switch_combo", {"comboId": "panel", "active": False}, Client(OWNER))
+            await parts.toolbox.call("omniroute_set_budget_guard", {"maxCost": 1, "action": "block"}, Client(OWNER))
+        await parts.toolbox.call("omniroute_set_budget_guard", {"maxCost": 2, "action": "block"}, Client(OWNER))
         assert [row["success"] for row in (await parts.audit.entries(limit=9))["entries"]] == [True, True]
 
 
