@@ -3,9 +3,9 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import pytest
-import trio
 
 from eventlog import EventLog, StorageError
 from omniroute.base.keeper import Keeper
@@ -49,7 +49,7 @@ def drop_a_release(patch):
 
 
 def forgive_what_a_death_left_open(patch):
-    patch(Ledger, "close_interrupted", lambda self: trio.lowlevel.checkpoint())
+    patch(Ledger, "close_interrupted", AsyncMock())
 
 
 def overlook_other_reservations(patch):
