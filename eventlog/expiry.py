@@ -38,6 +38,7 @@ async def expire_some(
         details[EVENTS_TABLE] = [(record.position,) for record in doomed]
         with trio.CancelScope(shield=True):
             await log.append([*kept, Expired(after, len(doomed), totals)], deletions=details)
+            log.horizon = after
         for each in kept:
             await log.drop_snapshots(each.stream, each.position)
         return len(doomed)

@@ -165,8 +165,6 @@ class EventLog:
         else:  # Cheaper than the hop to a thread would be.
             self.store.commit(rows, cells, batch.side, sync=False)
         self.position += len(records)
-        if batch.deletions:
-            self.horizon = max(record.event.upto for record in records if isinstance(record.event, Expired))
         batch.records, batch.error, self.fault = records, None, None
         self._committed.unpark_all()
 

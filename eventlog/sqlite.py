@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,8 @@ class SqliteStore:
                             writer.execute("INSERT INTO side_values VALUES (?, ?)", (write.key, write.value))
             finally:
                 if sync:
-                    writer.execute("PRAGMA synchronous=NORMAL")
+                    with suppress(sqlite3.Error):  # Nothing may report a commit as failed once it has taken effect.
+                        writer.execute("PRAGMA synchronous=NORMAL")
         self._commits_since_checkpoint += 1
 
     def _add_shape(self, shape: Shape) -> tuple[int, int]:

@@ -30,6 +30,8 @@ class Budget(NamedTuple):
     resets_ms: int | None = None
     action: Action = "block"
     tier: Tier = "cheap"
+    before: tuple[int, int] | None = None
+    """What was spent, and unconfirmed, before a guard. Unlike its time, no clock and no expiry can move this."""
 
     @property
     def title(self) -> str:
@@ -58,6 +60,10 @@ def _fold(guards: Guards, changed: GuardSet) -> Guards:
     return Guards({**others, changed.caller_id: changed.guard} if changed.guard else others)
 
 
+def guard_holder(caller: Caller) -> str:
+    return EVERYONE if caller.is_owner else caller.id
+
+
 class Budgets(Keeper[Guards]):
     """A guard is one more budget beside the owner's, so it can never lift one of those."""
 
@@ -80,9 +86,11 @@ class Budgets(Keeper[Guards]):
         ]
         return found + [guards[each] for each in dict.fromkeys((caller.id, OWNER.id)) if each in guards]
 
-    async def set_guard(self, caller: Caller, usd: float, action: Action, tier: Tier) -> Budget:
-        holder = EVERYONE if caller.is_owner else caller.id
-        guard = Budget("guard", holder, to_nano_usd(usd), self._clock(), None, action, tier)
+    async def set_guard(
+        self, caller: Caller, usd: float, action: Action, tier: Tier, before: tuple[int, int]
+    ) -> Budget:
+        holder = guard_holder(caller)
+        guard = Budget("guard", holder, to_nano_usd(usd), self._clock(), None, action, tier, before)
         await self.change(lambda guards: [GuardSet(caller.id, guard, caller.id)])
         return guard
 

@@ -5,6 +5,7 @@ Checking and reserving are one step with no await between them. The sums in memo
 
 import logging
 from collections.abc import Callable, Sequence
+from operator import sub
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -74,6 +75,7 @@ class _Account:
     position: int
     """The events up to here were counted when it was read."""
     rebuilds: int
+    before: tuple[int, int] | None = None
     spent: int = 0
     unconfirmed: int = 0
     warned: bool = False
@@ -173,6 +175,11 @@ class Ledger:
                     account.spent += attempt.nano_usd or 0
                     account.unconfirmed += attempt.unconfirmed_nano_usd
 
+    async def sums(self, holder: str, since_ms: int = 0) -> tuple[int, int]:
+        """What is spent, and what is unconfirmed."""
+        total = await self._usage.spent(since_ms, None if holder == EVERYONE else holder)
+        return total["nano_usd"], total["unconfirmed_nano_usd"]
+
     def forget(self, request_id: str) -> None:
         self._accounts.pop(request_id, None)
 
@@ -252,13 +259,19 @@ class Ledger:
                 continue
             async with self._loading:
                 if not self._is_loaded(stale):
-                    total = await self._usage.spent(stale.since_ms, None if stale.holder == EVERYONE else stale.holder)
-                    sums = total["nano_usd"], total["unconfirmed_nano_usd"]
-                    account = _Account(stale.since_ms, self._log.position, self._log.rebuilds, *sums)
+                    sums = await self.sums(stale.holder, 0 if stale.before else stale.since_ms)
+                    spent, unconfirmed = map(sub, sums, stale.before or (0, 0))
+                    account = _Account(
+                        stale.since_ms, self._log.position, self._log.rebuilds, stale.before, spent, unconfirmed
+                    )
                     self._accounts.setdefault(stale.holder, {})[stale.name] = account
 
     def _is_loaded(self, budget: Budget) -> bool:
         account = self._accounts.get(budget.holder, {}).get(budget.name)
         if account is None or budget.name == "request":
             return account is not None
-        return account.since_ms == budget.since_ms and account.rebuilds == self._log.rebuilds
+        return (account.since_ms, account.before, account.rebuilds) == (
+            budget.since_ms,
+            budget.before,
+            self._log.rebuilds,
+        )

@@ -8,7 +8,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.errors import invalid
 from omniroute.base.money import MAX_BUDGET_USD
 from omniroute.gateway.cache import ResponseCache
-from omniroute.spend.budgets import Action, Budgets, Tier
+from omniroute.spend.budgets import Action, Budgets, Tier, guard_holder
 from omniroute.spend.ledger import Ledger
 from omniroute.spend.price_sync import PriceSync
 from omniroute.spend.reports import Period, Reports
@@ -41,7 +41,7 @@ async def omniroute_set_budget_guard(
     degrade_to_tier: Tier = "cheap",
 ) -> Result:
     """Cap your spend in USD from now on, replacing your last guard. Other budgets still hold."""
-    guard = await budgets.set_guard(caller, max_cost, action, degrade_to_tier)
+    guard = await budgets.set_guard(caller, max_cost, action, degrade_to_tier, await ledger.sums(guard_holder(caller)))
     standing = await ledger.describe(guard)
     return {
         "sessionId": f"budget_{guard.since_ms}",

@@ -60,10 +60,9 @@ async def check_at_rest(world, parts):
         own = [each for each in charges(records) if budget.holder in (EVERYONE, each[1])]
         logged = [sum(each[column] for each in own if each[0] >= budget.since_ms) for column in (3, 4)]
         counted = [to_nano_usd(standing[name]) for name in ("spent", "unconfirmed")]
-        if budget.name == "guard":  # The ledger counts too what a clock that went back has dated before the guard.
-            assert sum(logged) <= sum(counted) <= sum(sum(each[3:]) for each in own), "the ledger lost a guard's sum"
-        else:
-            assert counted == logged, f"the ledger has {counted} for {budget.title}, and the log {logged}"
+        if budget.before:
+            logged = [sum(each[column] for each in own) - budget.before[column - 3] for column in (3, 4)]
+        assert counted == logged, f"the ledger has {counted} for {budget.title}, and the log {logged}"
 
 
 async def _standings(world, parts):
@@ -190,9 +189,6 @@ async def totals(world, parts):
 async def check_expired(world, parts, before):
     assert not await parts.log.read(stream="requests"), "old events did not expire"
     for name, now in (await totals(world, parts)).items():
-        if name.startswith("guard budget"):  # Expiry leaves only whole hours, so it may count all of its first.
-            assert now["remaining"] <= before[name]["remaining"], f"expiry loosened the {name}"
-            continue
         assert now == before[name], f"expiry changed the {name} from {before[name]} to {now}"
     assert not (await parts.log.verify()).problems, "expiry damaged the log"
     await _check_projections(parts)

@@ -107,3 +107,14 @@ async def test_spend_counts_in_the_day_that_the_clock_went_back_to(world):
         await ask(world, "a/m", world.callers[1])
         world.clock.offset_ms += DAY_MS
         await check_at_rest(world, parts)
+
+
+@story
+async def test_a_guard_holds_across_a_restart_after_the_clock_went_back(world):
+    async with world.life() as parts:
+        await parts.toolbox.call("omniroute_set_budget_guard", {"maxCost": 1, "action": "block"}, Client(OWNER))
+        world.clock.offset_ms -= DAY_MS
+        await ask(world, "a/m")
+    async with world.life() as parts:
+        [guard] = parts.budgets.of(OWNER)
+        assert (await parts.ledger.describe(guard))["spent"] == world.served[0].worked / 1e9

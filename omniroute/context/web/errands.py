@@ -71,7 +71,9 @@ class Errands:
             raise Refusal(first.status, first.code, message, retry_after_s=first.retry_after_s)
         except (Refusal, trio.Cancelled):
             with trio.CancelScope(shield=True):
-                await self._ledger.record([RequestFailed(id, caller.id, None, self._clock() - began_ms, code)])
+                await self._ledger.record(
+                    [RequestFailed(id, caller.id, None, self._clock() - began_ms, code)], begun=bool(refusals)
+                )
             raise
 
     async def _attempt(
