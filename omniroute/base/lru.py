@@ -1,5 +1,6 @@
-"""A map that is bounded by the size of its values, and forgets the least recently used first."""
+"""A map that is bounded by the size or the number of its values, and forgets the least recently used first."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -11,7 +12,8 @@ ENTRY_BYTES = 300
 
 
 class SizedLru(Generic[K, V]):
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: float = math.inf, *, max_entries: float = math.inf) -> None:
+        self._max_entries = max_entries
         self._max_bytes = max_bytes
         self._bytes = 0
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
@@ -31,7 +33,7 @@ class SizedLru(Generic[K, V]):
         if (size_bytes := size_bytes + ENTRY_BYTES) <= self._max_bytes:
             self._entries[key] = value, size_bytes
             self._bytes += size_bytes
-            while self._bytes > self._max_bytes:
+            while self._bytes > self._max_bytes or len(self._entries) > self._max_entries:
                 self._bytes -= self._entries.popitem(last=False)[1][1]
 
     def remove(self, key: K) -> None:

@@ -31,6 +31,7 @@ HANG_UP_WAIT_S = 0.05
 """How long after the stream's end marker we wait for the HTTP reply to end too, which keeps the connection."""
 ERROR_BODY_S = 2
 MAX_ERROR_BYTES = 64 << 10
+MAX_RECORDED_BYTES = 8 << 20
 
 
 class Line(NamedTuple):
@@ -51,7 +52,7 @@ class Attempt:
         self.target = target
         self.headers: Mapping[str, str] = {}
         self.recording: list[bytes] | None = None
-        """Set it to a list, and that gets the provider's bytes."""
+        """Set it to a list, and that gets the provider's bytes. It is `None` again if they are too many."""
         self.refusal: Refusal | None = None
         """For the caller, if it was we who stopped the call."""
         self.outcome: Outcome | None = None
@@ -84,17 +85,17 @@ class Attempt:
         clock: Clock,
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        own, shared, outgoing = line.timeouts, self.provider.timeouts, self._outgoing
-        assert outgoing is not None
-        relay = relay_for(self.request, self.target, outgoing.draft.aliases, request_id, clock())
+        own, shared = line.timeouts, self.provider.timeouts
+        assert self._outgoing is not None  # No local name, which would hold it for the whole stream.
+        relay = relay_for(self.request, self.target, self._outgoing.draft.aliases, request_id, clock())
         self.reply = relay.reader.reply
         try:
             with trio.move_on_after(own.first_output_s or shared.first_output_s or FIRST_OUTPUT_S) as silence:
                 async with http.request(
                     "POST",
-                    self.provider.url(outgoing.path),
-                    {"content-type": "application/json", **line.headers, **outgoing.headers},
-                    outgoing.body,
+                    self.provider.url(self._outgoing.path),
+                    {"content-type": "application/json", **line.headers, **self._outgoing.headers},
+                    self._outgoing.body,
                     connect_timeout_s=own.connect_s or shared.connect_s or CONNECT_S,
                     proxy=line.proxy,
                     on_sending=self._note_sending,
@@ -137,9 +138,11 @@ class Attempt:
         idle_s: float,
         send: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        reader, said = relay.reader, self.reply
+        reader, said, size = relay.reader, self.reply, 0
         try:
             while chunk := await reply.read():
+                if (size := size + len(chunk)) > MAX_RECORDED_BYTES:
+                    self.recording = None
                 if self.recording is not None:
                     self.recording.append(chunk)
                 ready = relay.feed(chunk)
@@ -147,6 +150,7 @@ class Attempt:
                     self.first_output_at = trio.current_time()
                 if ready:
                     self.output_sent = True
+                    self._outgoing = None  # There is no trying again now.
                     silence.deadline = float("inf")  # A slow caller is not a silent provider.
                     await send(ready)
                 if relay.failure:

@@ -10,6 +10,7 @@ import trio
 from attrs import frozen
 
 from omniroute.access.callers import Caller
+from omniroute.access.keys import MAX_KEYS
 from omniroute.access.settings import Settings
 from omniroute.base.clock import HOUR_MS, Clock
 from omniroute.base.lru import SizedLru
@@ -22,6 +23,9 @@ from omniroute.wire.reply import Usage
 from omniroute.wire.target import Target
 
 MAX_BYTES = 32 << 20
+MAX_ENTRIES = 10_000
+MAX_REPEAT_BYTES = 8 << 20
+MAX_REPEATS = 5000
 FRESH_FOR_MS = HOUR_MS
 IDEMPOTENT_FOR_MS = 5000
 _IRRELEVANT = frozenset(
@@ -56,8 +60,8 @@ class ResponseCache:
         self._likeness = likeness
         self._settings = settings
         self._clock = clock
-        self._answers = SizedLru[tuple[str, str], Kept](MAX_BYTES)
-        self._repeats = SizedLru[tuple[str, str], Kept](MAX_BYTES // 4)
+        self._answers = SizedLru[tuple[str, str], Kept](MAX_BYTES, max_entries=MAX_ENTRIES)
+        self._repeats = SizedLru[tuple[str, str], Kept](MAX_REPEAT_BYTES, max_entries=MAX_REPEATS)
         self._turns = WeakValueDictionary[tuple[str, str], trio.Lock]()
         self._counts: dict[str, Counter[str]] = {}
 
@@ -77,12 +81,13 @@ class ResponseCache:
         self._counts.setdefault(call.caller.id, Counter()).update(
             {"hits" if kept else "misses": 1, "tokensSaved": saved}
         )
+        if len(self._counts) > MAX_KEYS:  # Only once keys have been removed.
+            del self._counts[next(iter(self._counts))]
         return kept
 
     def keep(self, call: Call, signature: str, attempt: Attempt) -> None:
-        if attempt.reply.stop in ("end", "tool_calls") and (
-            attempt.reply.output_chars or call.request.format == "embeddings"
-        ):
+        has_output = attempt.reply.output_chars or call.request.format == "embeddings"
+        if attempt.recording is not None and attempt.reply.stop in ("end", "tool_calls") and has_output:
             kept = Kept.of(attempt, self._clock())
             self._answers.put((call.caller.id, signature), kept, len(kept.body))
 
@@ -97,8 +102,9 @@ class ResponseCache:
         return self._usable(self._repeats.get(repeat_id), plan, IDEMPOTENT_FOR_MS)
 
     def keep_repeat(self, repeat_id: tuple[str, str], attempt: Attempt) -> None:
-        kept = Kept.of(attempt, self._clock())
-        self._repeats.put(repeat_id, kept, len(kept.body))
+        if attempt.recording is not None:
+            kept = Kept.of(attempt, self._clock())
+            self._repeats.put(repeat_id, kept, len(kept.body))
 
     def flush(self, caller: Caller, signature: str | None, model: str | None) -> int:
         def wanted(id: tuple[str, str], kept: Kept) -> bool:

@@ -12,7 +12,8 @@ from omniroute.base.limits import MAX_MESSAGE_BYTES
 from omniroute.base.lru import SizedLru
 from omniroute.wire.inbound import Inbound
 
-MAX_BYTES = 128 << 20
+MAX_BYTES = 64 << 20
+MAX_ENTRIES = 20_000
 
 
 class _Item(Struct, gc=False):
@@ -39,7 +40,7 @@ _ENDING = msgspec.json.Decoder(_Ending)
 
 class ResponseHistory:
     def __init__(self) -> None:
-        self._entries = SizedLru[tuple[str, str], bytes](MAX_BYTES)
+        self._entries = SizedLru[tuple[str, str], bytes](MAX_BYTES, max_entries=MAX_ENTRIES)
         """By caller and id: a response's whole conversation, or one item, as JSON values with commas between."""
 
     def expand(self, fields: Mapping[str, Raw], caller_id: str) -> Mapping[str, Raw]:

@@ -11,13 +11,14 @@ from omniroute.wire.prompt import read_arguments
 from omniroute.wire.reply import Reply
 
 MAX_BYTES = 32 << 20
+MAX_ENTRIES = 20_000
 MAX_CALLS_PER_ID = 64
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class ReasoningMemory:
     def __init__(self) -> None:
-        self.entries = SizedLru[tuple[object, ...], Any](MAX_BYTES)
+        self.entries = SizedLru[tuple[object, ...], Any](MAX_BYTES, max_entries=MAX_ENTRIES)
 
     def of(self, caller_id: str, issuer: str) -> "CallerRecall":
         return CallerRecall(self.entries, caller_id, issuer)

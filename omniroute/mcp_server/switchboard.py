@@ -82,6 +82,8 @@ class Switchboard:
             yield line
         finally:
             self._lines_by_key[line.caller_id] -= 1
+            if not self._lines_by_key[line.caller_id]:
+                del self._lines_by_key[line.caller_id]
             del self._lines[line.session_id][line]
             if not self._lines[line.session_id]:
                 del self._lines[line.session_id]

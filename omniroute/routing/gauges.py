@@ -7,7 +7,7 @@ from typing import Any
 from attrs import Factory, define
 
 from omniroute.base.clock import MINUTE_MS
-from omniroute.base.lru import ENTRY_BYTES, SizedLru
+from omniroute.base.lru import SizedLru
 from omniroute.providers.catalog import ModelCatalog
 from omniroute.providers.roster import Roster
 from omniroute.routing.book import Combo, ComboBook
@@ -42,8 +42,8 @@ class Gauges:
         self.prices = prices
         self._meters: dict[str, Meter] = {}
         self._generation = 0
-        self._tallies = SizedLru[tuple[str, int], _Tally](MAX_TALLIES * ENTRY_BYTES)
-        self._pins = SizedLru[tuple[str, int, int], tuple[str, int]](MAX_CONVERSATIONS * ENTRY_BYTES)
+        self._tallies = SizedLru[tuple[str, int], _Tally](max_entries=MAX_TALLIES)
+        self._pins = SizedLru[tuple[str, int, int], tuple[str, int]](max_entries=MAX_CONVERSATIONS)
 
     def read(self, facts: Facts, now_ms: int, name: Reading, plan: Plan) -> Any:
         if name in _ABILITIES or name in _PRICES:

@@ -4,8 +4,10 @@ from collections import deque
 from math import ceil
 
 from omniroute.access.callers import Caller, RateLimit
+from omniroute.access.keys import MAX_KEYS
 from omniroute.base.clock import Clock
 from omniroute.base.errors import Refusal
+from omniroute.base.lru import SizedLru
 from omniroute.spend.usage import UsageBook
 
 
@@ -13,24 +15,24 @@ class RateLimiter:
     def __init__(self, usage: UsageBook, clock: Clock) -> None:
         self._usage = usage
         self._clock = clock
-        self._admitted: dict[str, tuple[tuple[RateLimit, ...], deque[int]]] = {}
+        self._admitted = SizedLru[str, tuple[tuple[RateLimit, ...], deque[int]]](max_entries=MAX_KEYS)
         """By key: its limits, and the times of as many of its latest requests as the largest allows."""
 
     async def prepare(self, caller: Caller) -> None:
         limits = caller.rate_limits
         if not limits:
-            self._admitted.pop(caller.id, None)
+            self._admitted.remove(caller.id)
         elif not self._knows(caller):
             most, longest_s = max(limit.requests for limit in limits), max(limit.window_s for limit in limits)
             recorded = await self._usage.request_times(caller, self._clock() - longest_s * 1000, most)
             if not self._knows(caller):  # Another request may have loaded them, and been counted, meanwhile.
-                self._admitted[caller.id] = limits, deque(recorded, most)
+                self._admitted.put(caller.id, (limits, deque(recorded, most)))
 
     def admit(self, caller: Caller) -> None:
         """Counts a request, after `prepare`."""
-        if caller.id not in self._admitted:
+        if (known := self._admitted.get(caller.id)) is None:
             return
-        (limits, times), now_ms = self._admitted[caller.id], self._clock()
+        (limits, times), now_ms = known, self._clock()
         waits = [
             (times[-limit.requests] + limit.window_s * 1000 - now_ms, limit.requests, limit.window_s)
             for limit in limits
@@ -43,4 +45,4 @@ class RateLimiter:
         times.append(now_ms)
 
     def _knows(self, caller: Caller) -> bool:
-        return caller.id in self._admitted and self._admitted[caller.id][0] == caller.rate_limits
+        return (known := self._admitted.get(caller.id)) is not None and known[0] == caller.rate_limits

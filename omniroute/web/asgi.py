@@ -1,9 +1,11 @@
 """One HTTP exchange in plain ASGI, for the paths that come before Quart."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from io import BytesIO
 from typing import Any
 
 import trio
+from attrs import define
 
 from omniroute.base.errors import Refusal, too_large
 from omniroute.base.limits import MAX_MESSAGE_BYTES
@@ -15,19 +17,37 @@ App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = Iterable[tuple[bytes, bytes]]
 
 BODY_PAUSE_S = 60
+SLOWEST_BODY_BYTES_PER_S = 16 << 10
 LINGER_S = 5
+MAX_HELD_BYTES = 320 << 20
+UNCOUNTED_BODY_BYTES = 64 << 10
+"""So that large requests cannot shut out small ones, which the limit on connections bounds."""
+
+
+@define
+class Bodies:
+    """Those of all running requests."""
+
+    held_bytes: int = 0
+
+
+def overloaded(message: str) -> Refusal:
+    return Refusal(503, "overloaded", message, retry_after_s=1)
 
 
 class Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, bodies: Bodies) -> None:
         self.scope = scope
         self.receive = receive
         self.send = send
         self.path: str = scope["path"]
         self.method: str = scope.get("method", "GET")
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.reply_headers: list[tuple[bytes, bytes]] = []
+        self.reply_headers: list[tuple[bytes, bytes]] = [(b"connection", b"close")] if scope["surplus"] else []
         self.started = False
+        self._bodies = bodies
+        self._held_bytes = 0
+        self._most_bytes = MAX_MESSAGE_BYTES
         self._body_unread = scope["type"] == "http"
         self._prefix = "http" if scope["type"] == "http" else "websocket.http"
 
@@ -38,24 +58,54 @@ class Exchange:
         """A header that may come in several lines, as one."""
         return b",".join([value for each, value in self.scope["headers"] if each == name]).decode("ascii", "ignore")
 
-    def check_declared_size(self) -> None:
-        if int(self.headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
-            raise too_large("The request body", MAX_MESSAGE_BYTES)
+    def check_room(self, most_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        """Refuses what can be refused before the body is read."""
+        self._most_bytes = most_bytes
+        if self.scope["surplus"]:
+            raise overloaded("The daemon has as many connections as it takes.")
+        self._check_size(int(self.headers.get(b"content-length", 0)))
 
     async def read_body(self) -> bytes:
-        parts, size = [], 0
-        while self._body_unread:
-            with trio.move_on_after(BODY_PAUSE_S) as pause:
-                message = await self.receive()
-            if pause.cancelled_caught or message["type"] != "http.request":
-                self._body_unread = False
-                raise Refusal(408, "incomplete_body", "The request body did not arrive whole.")
-            self._body_unread = message["more_body"]
-            parts.append(message["body"])
-            size += len(message["body"])
-            if size > MAX_MESSAGE_BYTES:
-                raise too_large("The request body", MAX_MESSAGE_BYTES)
-        return b"".join(parts)
+        body, began_at = BytesIO(), trio.current_time()
+        with body:  # Closed, so that a refusal's traceback does not keep it.
+            while self._body_unread:
+                behind_at = min(trio.current_time(), began_at + body.tell() / SLOWEST_BODY_BYTES_PER_S)
+                with trio.move_on_at(behind_at + BODY_PAUSE_S) as pause:
+                    message = await self.receive()
+                if pause.cancelled_caught or message["type"] != "http.request":
+                    self._body_unread = False
+                    raise Refusal(408, "incomplete_body", "The request body stopped, or came too slowly.")
+                self._body_unread = message["more_body"]
+                body.write(message["body"])
+                self.hold(body.tell())
+            return body.getvalue()
+
+    def hold(self, size_bytes: int) -> None:
+        """Counts the body as this large until `release`. Only what has arrived counts, so a promise takes no room."""
+        if size_bytes > UNCOUNTED_BODY_BYTES:
+            self.release()
+            self._check_size(size_bytes)
+            self._held_bytes = size_bytes
+            self._bodies.held_bytes += size_bytes
+
+    def release(self) -> None:
+        self._bodies.held_bytes -= self._held_bytes
+        self._held_bytes = 0
+
+    async def read_ahead(self) -> Receive:
+        """Reads the body under our limits, for another app that answers this exchange."""
+        waiting = [{"type": "http.request", "body": await self.read_body(), "more_body": False}]
+
+        async def receive() -> dict[str, Any]:
+            return waiting.pop() if waiting else await self.receive()
+
+        return receive
+
+    def _check_size(self, size_bytes: int) -> None:
+        if size_bytes > self._most_bytes:
+            raise too_large("The request body", self._most_bytes)
+        if size_bytes > UNCOUNTED_BODY_BYTES and self._bodies.held_bytes + size_bytes > MAX_HELD_BYTES:
+            raise overloaded(f"The bodies of running requests would pass the limit of {MAX_HELD_BYTES >> 20} MiB.")
 
     async def start(self, status: int, headers: Headers) -> None:
         self.started = True
@@ -83,6 +133,7 @@ class Exchange:
         await self.write(body, last=True)
 
     async def refuse(self, refusal: Refusal, body: bytes) -> None:
+        self.release()
         if refusal.retry_after_s is not None:
             self.reply_headers.append((b"retry-after", b"%d" % refusal.retry_after_s))
         if refusal.status == 401:

@@ -3,21 +3,25 @@
 from typing import Any
 from urllib.parse import parse_qs
 
-from attrs import frozen
-from mcp_types import INVALID_REQUEST
+from attrs import Factory, frozen
+from mcp_types import CONNECTION_CLOSED, INVALID_REQUEST
 
 from omniroute import __version__
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
+from omniroute.base.limits import MAX_MESSAGE_BYTES
 from omniroute.base.presence import Presence
 from omniroute.base.proof import prove
 from omniroute.gateway.vitals import Vitals
 from omniroute.mcp_server.protocol import error_reply
-from omniroute.web.asgi import App, Exchange, Receive, Scope, Send
+from omniroute.web.asgi import App, Bodies, Exchange, Receive, Scope, Send
 from omniroute.web.guard import Guard, Visit
 from omniroute.web.rules import SOCKET_PATHS, rule_for
 from omniroute.web.v1 import V1
+
+MAX_PAGE_BODY_BYTES = 1 << 20
+"""A form for the dashboard, which is read before we know who sends it."""
 
 
 @frozen
@@ -41,9 +45,17 @@ class Front:
     _vitals: Vitals
     _introducer: Introducer
     _presence: Presence
+    _bodies: Bodies = Factory(Bodies)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
+        exchange = Exchange(scope, receive, send, self._bodies)
+        try:
+            await self._serve(exchange)
+        finally:
+            exchange.release()
+
+    async def _serve(self, exchange: Exchange) -> None:
+        scope, send = exchange.scope, exchange.send
         if exchange.method == "OPTIONS" and b"access-control-request-method" in exchange.headers:
             await self._preflight(exchange)
             return
@@ -62,7 +74,8 @@ class Front:
             is_local_socket = scope["type"] == "websocket" and visit.local and exchange.path in SOCKET_PATHS
             if not (is_local_socket or visit.demand == "page"):
                 scope["caller"] = self._guard.admit(visit)
-            exchange.check_declared_size()
+            exchange.check_room(MAX_PAGE_BODY_BYTES if visit.demand == "page" else MAX_MESSAGE_BYTES)
+            receive = await exchange.read_ahead() if scope["type"] == "http" else exchange.receive
         except Exception as error:
             await _refuse(exchange, as_refusal(error))
             return
@@ -85,6 +98,6 @@ class Front:
 
 async def _refuse(exchange: Exchange, refusal: Refusal) -> None:
     body: dict[str, Any] = {"error": {"code": refusal.code, "message": refusal.message}}
-    if refusal.status == 413 and exchange.scope["visit"].demand == "transport":
-        body = error_reply(None, INVALID_REQUEST, refusal.message)
+    if refusal.status in (408, 413, 503) and exchange.scope["visit"].demand == "transport":
+        body = error_reply(None, INVALID_REQUEST if refusal.status == 413 else CONNECTION_CLOSED, refusal.message)
     await exchange.refuse(refusal, jsonio.encode(body))

@@ -61,7 +61,7 @@ class V1:
             self._guard.check_origin(exchange)
             caller = self._guard.admit(Visit.of(exchange))
             self._presence.served_gateway = True
-            exchange.check_declared_size()
+            exchange.check_room()
             _check_route(exchange, _MODELS if path.startswith(f"{_MODELS}/") else path)
             with self._drain.admit():
                 if path not in _FORMATS:
@@ -87,7 +87,11 @@ class V1:
         fields = jsonio.decode(FIELDS, jsonio.checked_text(await exchange.read_body()))
         names = [name for name in CALLERS[format].headers if name in exchange.headers]
         headers = {name.decode(): exchange.header_list(name) for name in names}
-        return Inbound.of(format, self._history.expand(fields, caller.id) if format == "responses" else fields, headers)
+        if format != "responses":
+            return Inbound.of(format, fields, headers)
+        expanded = self._history.expand(fields, caller.id)
+        exchange.hold(sum(map(len, expanded.values())))
+        return Inbound.of(format, expanded, headers)
 
     async def _models(self, exchange: Exchange, format: Format, caller: Caller) -> object:
         offers = await self._offers.within(caller.reach)

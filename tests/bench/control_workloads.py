@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 
 from attrs import frozen
@@ -12,6 +13,7 @@ from . import (
     compression_workloads,
     context_workloads,
     dashboard_workloads,
+    endurance_workloads,
     gateway_workloads,
     guardrail_workloads,
     history_workloads,
@@ -123,6 +125,13 @@ WORKLOADS = {
     "cli": Workload(cli, "s", COMMANDS),
     "decision": Workload(history_workloads.decision, "median ms", history_workloads.DECISION_PARTS),
     "large-log": Workload(history_workloads.large_log, "ms", history_workloads.LOG_PARTS),
+    **{
+        f"slow-streams-{size}": Workload(
+            partial(endurance_workloads.slow_streams, size), "MB or ms", endurance_workloads.SLOW_PARTS
+        )
+        for size in endurance_workloads.PROMPTS
+    },
+    "flat-memory": Workload(endurance_workloads.flat_memory, "MB", endurance_workloads.FLAT_PARTS),
     "dashboard": Workload(dashboard_workloads.pages, "median ms", dashboard_workloads.PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
     "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),

@@ -1,4 +1,4 @@
-"""A stand-in OpenAI Chat provider. Every reply is built once, so that it costs far less than a gateway."""
+"""A stand-in OpenAI Chat provider. Nearly every reply is built once, so that it costs far less than a gateway."""
 
 import contextlib
 import sys
@@ -13,6 +13,8 @@ WORDS = [f"word{number} " for number in range(200)]
 STREAMED_TEXT = "".join(WORDS)
 PLAIN_TEXT = "Hello from the stand-in."
 PACE_S = 0.01
+SLOW_MODEL, TOOL_MODEL, BROKEN_MODEL = UNLISTED_MODELS = ("bench-slow", "bench-tool", "bench-broken")
+SLOW_PACE_S = 1
 
 
 def chunk(data):
@@ -34,6 +36,14 @@ def completion(kind, model, choices, output_tokens=None):
 def plain_reply(model):
     choice = {"index": 0, "message": {"role": "assistant", "content": PLAIN_TEXT}, "finish_reason": "stop"}
     return json_reply(completion("chat.completion", model, [choice], 6))
+
+
+def tool_reply(number):
+    """With reasoning, which a gateway must remember by the call's id."""
+    call = {"id": f"call_{number}", "type": "function", "function": {"name": "tool_0", "arguments": '{"path":"a"}'}}
+    message = {"role": "assistant", "content": None, "reasoning_content": STREAMED_TEXT, "tool_calls": [call]}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls"}
+    return json_reply(completion("chat.completion", TOOL_MODEL, [choice], 200))
 
 
 def stream_writes(model):
@@ -63,6 +73,8 @@ REPLIES = {
     Chat(QUICK_MODEL, stream=True): [b"".join(stream_writes(QUICK_MODEL))],
     Chat(PACED_MODEL, stream=True): stream_writes(PACED_MODEL),
 }
+SLOW_WRITES = REPLIES[Chat(SLOW_MODEL, stream=True)] = stream_writes(SLOW_MODEL)
+REPLIES[Chat(BROKEN_MODEL)] = [json_reply({"error": {"message": "The stand-in objects."}}, b"400 Bad Request")]
 MODEL_LIST = [json_reply({"object": "list", "data": [{"id": model, "object": "model"} for model in MODELS]})]
 NOT_FOUND = [json_reply({"error": {"message": "No such route or model."}}, b"404 Not Found")]
 decode_chat = msgspec.json.Decoder(Chat).decode
@@ -89,12 +101,16 @@ class Requests:
 
 class Provider:
     last_size = 0
+    tool_calls = 0
 
     def answer(self, path, body):
         match path:
             case b"/v1/chat/completions":
                 self.last_size = len(body)
-                return REPLIES.get(decode_chat(body), NOT_FOUND)
+                if (chat := decode_chat(body)).model == TOOL_MODEL:
+                    self.tool_calls += 1
+                    return [tool_reply(self.tool_calls)]
+                return REPLIES.get(chat, NOT_FOUND)
             case b"/v1/models":
                 return MODEL_LIST
             case b"/last-size":
@@ -113,10 +129,10 @@ class Provider:
 
 
 async def send_paced(stream, writes):
-    start = trio.current_time()
+    start, pace_s = trio.current_time(), SLOW_PACE_S if writes is SLOW_WRITES else PACE_S
     for number, write in enumerate(writes):
         if number:
-            await trio.sleep_until(start + number * PACE_S)
+            await trio.sleep_until(start + number * pace_s)
         await stream.send_all(write)
 
 

@@ -5,7 +5,7 @@ import pytest
 import trio
 import trustme
 
-from omniroute.web import listener, v1
+from omniroute.web import connection, v1
 from tests.support.daemon import MESSAGES, background, events_of, text_of, until
 from tests.support.provider import DROP, HANG, Provider, Reply, chunk, ending, opening, streamed, text, whole
 
@@ -146,7 +146,7 @@ async def test_a_caller_who_leaves_frees_the_provider_and_is_billed(daemon, stre
 
 
 async def test_a_caller_who_stops_reading_is_cut_off(daemon, monkeypatch):
-    monkeypatch.setattr(listener, "STALLED_SEND_S", 0.2)
+    monkeypatch.setattr(connection, "STALLED_SEND_S", 0.2)
     await daemon.pair(Reply([text("x" * 1_000_000)] * 60 + [ending()]))
     async with daemon.open_chat():
 

@@ -13,12 +13,10 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, SUPPORTED_PROTOCOL_VERSIONS
 from quart import Blueprint, Response, request
-from werkzeug.exceptions import RequestEntityTooLarge
 
 from omniroute.access.settings import Transport
 from omniroute.base import jsonio
-from omniroute.base.errors import Refusal, too_large
-from omniroute.base.limits import MAX_MESSAGE_BYTES
+from omniroute.base.errors import Refusal
 from omniroute.base.presence import Presence
 from omniroute.mcp_server.duplex import serve_duplex
 from omniroute.mcp_server.protocol import (
@@ -81,12 +79,11 @@ class Transports:
             if request.method == "GET" and transport == "sse":
                 return self._open_legacy()
             return json(_fault("Without a session, only POST is served."), 405, allow="POST")
-        except RequestEntityTooLarge:
-            return json(_fault(too_large("The message", MAX_MESSAGE_BYTES).message, types.INVALID_REQUEST), 413)
         except MCPError as error:
             return json(error_reply(None, error.code, error.message), 400)
         except Refusal as refusal:
-            return json(_fault(refusal.message), refusal.status)
+            wait = {} if refusal.retry_after_s is None else {"retry-after": str(refusal.retry_after_s)}
+            return json(_fault(refusal.message), refusal.status, **wait)
 
     async def _post(self, transport: Transport, message: Any) -> Response:
         version = request.headers.get("mcp-protocol-version", HANDSHAKE_PROTOCOL_VERSIONS[0])
@@ -202,8 +199,8 @@ async def _unheard(message: Message) -> None:
     pass
 
 
-def _fault(message: str, code: int = types.CONNECTION_CLOSED) -> Message:
-    return error_reply(None, code, message)
+def _fault(message: str) -> Message:
+    return error_reply(None, types.CONNECTION_CLOSED, message)
 
 
 def _unknown_session() -> Refusal:
