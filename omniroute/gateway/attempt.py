@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import trio
 
@@ -89,17 +89,19 @@ class Attempt:
         assert self._outgoing is not None  # No local name, which would hold it for the whole stream.
         relay = relay_for(self.request, self.target, self._outgoing.draft.aliases, request_id, clock())
         self.reply = relay.reader.reply
+        body = memoryview(self._outgoing.body)  # Which, unlike bytes, can be taken back from the client.
         try:
             with trio.move_on_after(own.first_output_s or shared.first_output_s or FIRST_OUTPUT_S) as silence:
                 async with http.request(
                     "POST",
                     self.provider.url(self._outgoing.path),
                     {"content-type": "application/json", **line.headers, **self._outgoing.headers},
-                    self._outgoing.body,
+                    cast(bytes, body),
                     connect_timeout_s=own.connect_s or shared.connect_s or CONNECT_S,
                     proxy=line.proxy,
                     on_sending=self._note_sending,
                 ) as reply:
+                    body.release()
                     self.status, self.headers = reply.status, reply.headers
                     if reply.status >= 300:
                         await self._read_error(reply, clock())

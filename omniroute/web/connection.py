@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -95,6 +96,8 @@ class Connection:
         self._idle.pop(self, None)
         self._life.deadline = math.inf
         scope["surplus"] = self._surplus
+        if scope["http_version"] == "2":
+            send = partial(self._send_in_time, send)
         try:
             await self._app(scope, self._until_hello(receive) if scope["type"] == "websocket" else receive, send)
         finally:
@@ -103,6 +106,13 @@ class Connection:
                 self.close()
             elif not self._inboxes:
                 self._rest(KEEP_ALIVE_S)
+
+    async def _send_in_time(self, send: Send, message: dict[str, Any]) -> None:
+        """Over HTTP/2 a client can stall a reply without stalling the socket."""
+        with trio.move_on_after(STALLED_SEND_S * (1 + len(message.get("body", b"")) // SEND_SLICE_BYTES)) as stalled:
+            await send(message)
+        if stalled.cancelled_caught:
+            self.close()
 
     def _rest(self, for_s: float) -> None:
         now = self._idle[self] = trio.current_time()

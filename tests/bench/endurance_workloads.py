@@ -90,7 +90,7 @@ def mixed_request(product, number):
         case 0:
             return CHAT, {"model": product.model(provider.BROKEN_MODEL), "messages": messages}, 400
         case 1:
-            return CHAT, {"model": f"standin/made-up-{number}", "messages": messages}, 404
+            return CHAT, {"model": f"standin/made-up-{number}", "messages": messages}, 402
         case 2 | 3:
             return "/v1/responses", {"model": quick, "input": text}, 200
         case 4:
