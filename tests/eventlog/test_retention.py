@@ -23,10 +23,10 @@ async def test_old_requests_expire_and_no_total_budget_or_state_changes(daemon):
     await daemon.dead_provider("dead")
     await daemon.enable_mcp()
     await daemon.chat()
+    await daemon.chat("dead/m")
     daemon.clock.advance(1)
     await daemon.tool("set_budget_guard", maxCost=100, action="block")
     old, *_ = await at_once(150, daemon.chat)
-    await daemon.chat("dead/m")
     await Session(daemon.http).open()
     daemon.clock.advance(89 * DAY_S)
     assert (await daemon.api("POST", "/log/compact"))["expired"] == 0
