@@ -2,10 +2,10 @@
 
 import struct
 from base64 import b64encode
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from omniroute.base import jsonio
 from omniroute.wire.gemini.encode import model_path
@@ -29,7 +29,8 @@ class _Vectors(Struct):
 
 
 class _GeminiVector(Struct):
-    values: list[float]
+    values: list[Annotated[float, Meta(ge=-3.4e38, le=3.4e38)]]
+    """They have to fit in 32 bits."""
 
 
 _VECTORS = msgspec.json.Decoder(_Vectors)

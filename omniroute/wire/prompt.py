@@ -8,7 +8,7 @@ import msgspec
 from attrs import Factory, define, frozen
 
 from omniroute.base import jsonio
-from omniroute.base.errors import Refusal
+from omniroute.base.errors import Refusal, invalid
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
@@ -155,6 +155,8 @@ class Prompt:
             self.system += [part for part in kept if isinstance(part, Text)]
             kept = [part for part in kept if not isinstance(part, Text)]
         role = "assistant" if role == "assistant" else "user"
+        if role == "user" and any(isinstance(part, ToolCall) for part in kept):
+            raise invalid("messages", "has a tool call in a turn that is not the assistant's")
         if kept and self.turns and self.turns[-1].role == role:
             self.turns[-1].parts += kept
         elif kept:

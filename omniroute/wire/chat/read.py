@@ -169,8 +169,8 @@ class ChatReader(Reader):
             piece |= {"id": block.id, "type": piece.get("type") or "function"}
         else:
             piece.pop("id", None)
-            if name == block.name:
-                del function["name"]
+            if name == block.name or (block.name and block.pieces):  # By then the caller may have the name.
+                function.pop("name", None)
             else:
                 block.name += name
         reply.add_arguments(block, function.get("arguments"))
