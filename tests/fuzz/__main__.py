@@ -20,7 +20,7 @@ def fuzz(name, seconds, corpus):
     with atheris.instrument_imports(include=["omniroute"]):
         from tests.fuzz.mutation import Mutator
         from tests.fuzz.targets import FOUND, TARGETS
-    target, shortest = TARGETS[name], {}
+    target, files = TARGETS[name], {}
     mutator = Mutator(target, lambda data: atheris.Mutate(data, MAX_BYTES))
     for number, seed in enumerate(target.inputs()):
         Path(corpus, str(number)).write_bytes(seed)
@@ -33,12 +33,11 @@ def fuzz(name, seconds, corpus):
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             fault = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
-            file = FOUND / f"{name}-{zlib.crc32(fault.encode()):08x}"
-            if fault not in shortest:
-                print(f"FOUND {file.name}: {fault}: {str(error)[:200]!r}", flush=True)
-            if len(data) < shortest.get(fault, MAX_BYTES + 1):
-                shortest[fault] = len(data)
-                file.write_bytes(data)
+            if fault not in files:
+                files[fault] = FOUND / f"{name}-{zlib.crc32(data):08x}"
+                print(f"FOUND {files[fault].name}: {fault}: {str(error)[:200]!r}", flush=True)
+            if not files[fault].exists() or len(data) < files[fault].stat().st_size:
+                files[fault].write_bytes(data)
 
     options = {"max_total_time": seconds, "max_len": MAX_BYTES, "timeout": 20, "artifact_prefix": f"{FOUND}/{name}-"}
     atheris.Setup(

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from omniroute.base import jsonio
+from omniroute.wire.calls import add_delta, end_call
 from omniroute.wire.prompt import Json, objects, read_arguments
 from omniroute.wire.reply import OBJECT, BadReply, Reader, Stop, Tokens, Usage, counts, error_in, parsed
 
@@ -69,7 +70,7 @@ class MessagesReader(Reader):
                 self._open.discard(event.index)
                 if block := self.reply.calls.get(event.index):
                     self.reply.add_arguments(block, None if block.pieces else self._blocks[event.index].get("input"))
-                    block.closed = True
+                    end_call(block)
             case "message_delta" | "message_stop":
                 data = self._read_ending(event, data)
         if event.type.isascii() and event.type.replace("_", "").isalpha():
@@ -103,7 +104,7 @@ class MessagesReader(Reader):
             if name in ("text", "thinking") and isinstance(piece, str):
                 reply.say("text" if name == "text" else "thought", piece)
             elif name == "partial_json" and index in reply.calls:
-                reply.add_arguments(reply.calls[index], piece)
+                add_delta(reply, reply.calls[index], piece)
             else:
                 reply.output_chars += 1
 

@@ -8,6 +8,7 @@ from attrs import define
 from msgspec import Struct
 
 from omniroute.base import jsonio
+from omniroute.wire.calls import add_delta, end_call
 from omniroute.wire.prompt import Json, objects
 from omniroute.wire.reply import OBJECT, BadReply, Block, Reader, Tokens, Usage, counts, error_in, parsed
 from omniroute.wire.responses.events import item_events
@@ -82,7 +83,7 @@ class ResponsesReader(Reader):
                 (item if item and item.label == label else self._begin(index, {"type": label})).streamed = True
                 reply.say("text" if kind in _TEXTS else "thought", event.delta)
             elif item and item.call:
-                reply.add_arguments(item.call, event.delta)
+                add_delta(reply, item.call, event.delta)
             else:
                 reply.output_chars += len(event.delta)
         elif kind == "response.reasoning_summary_part.added" and event.summary_index:
@@ -115,7 +116,8 @@ class ResponsesReader(Reader):
         reply, kind, item.whole = self.reply, whole.get("type"), whole
         if block := item.call:
             reply.add_arguments(block, None if block.pieces else whole.get("arguments"))
-            block.closed = whole.get("status") != "incomplete"
+            if whole.get("status") != "incomplete":
+                end_call(block)
         elif not item.streamed:
             reply.output_chars += kind not in ("message", "reasoning")
             for part in objects(whole.get("content")) or objects(whole.get("summary")):
