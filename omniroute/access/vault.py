@@ -2,8 +2,12 @@
 
 import hashlib
 import hmac
+import re
 import secrets
+from base64 import b64encode
+from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -15,6 +19,26 @@ _PREFIX = "secret/"
 _NONCE_BYTES = 12
 _SHORTEST_SCRUBBED = 6
 """Shorter values are placeholders for keyless servers, and scrubbing them would mangle ordinary words."""
+_LOGIN = re.compile(r"\w+://([^/:]*:([^/]*))@")
+
+
+@lru_cache(maxsize=4096)
+def _spellings(secret: str) -> frozenset[str]:
+    """How a service may quote it: as it is, or as it stood in a URL, in JSON or in a Basic header."""
+    login = _LOGIN.match(secret)
+    parts = [secret, *([login[2], unquote(login[2]), unquote(login[1])] if login else [])]
+    return frozenset(
+        spelling
+        for part in parts
+        if len(part) >= _SHORTEST_SCRUBBED
+        for spelling in (
+            part,
+            quote(part),
+            quote(part, safe=""),
+            part.replace("/", "\\/"),
+            b64encode(part.encode()).decode(),
+        )
+    )
 
 
 class Vault:
@@ -54,9 +78,9 @@ class Vault:
         return self._known[name]
 
     def scrub(self, text: str) -> str:
-        for secret in sorted(self._known.values(), key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SCRUBBED:
-                text = text.replace(secret, "[redacted]")
+        spellings = {each for secret in self._known.values() for each in _spellings(secret)}
+        for spelling in sorted(spellings, key=len, reverse=True):
+            text = text.replace(spelling, "[redacted]")
         return text
 
     def keyed_hash(self, content: bytes) -> str:

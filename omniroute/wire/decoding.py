@@ -9,6 +9,7 @@ import msgspec
 
 from omniroute.base import jsonio
 from omniroute.wire.inbound import Inbound
+from omniroute.wire.names import known
 from omniroute.wire.prompt import Json, Media, OutputFormat, Prompt
 from omniroute.wire.target import Unfit
 
@@ -28,7 +29,8 @@ def begin(request: Inbound, *, read: Collection[str], tuning: Iterable[str], unf
             raise Unfit(name)
     kept = {name: value for name in tuning if (value := request.value(name)) is not None}
     others = (name for name in request.fields if name not in read and name not in kept and name not in _OF_THE_CALL)
-    dropped = [name for name in others if bytes(request.fields[name]) not in (b"null", b"false", b"[]", b"{}")]
+    in_use = (name for name in others if bytes(request.fields[name]) not in (b"null", b"false", b"[]", b"{}"))
+    dropped = [known(name, "an unknown field") for name in in_use]
     return Prompt(max_tokens=request.output_limit, tuning=kept, dropped=dropped)
 
 

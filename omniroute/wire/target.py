@@ -12,11 +12,11 @@ from msgspec import Raw
 
 from omniroute.base import jsonio
 from omniroute.wire.kinds import Kind
+from omniroute.wire.names import known
 from omniroute.wire.prompt import THINKING_BUDGETS, Json
 from omniroute.wire.reply import Reply
 
 _ANY = msgspec.json.Decoder()
-_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_.: -]{0,59}")
 MAX_DROPPED = 32
 
 
@@ -93,13 +93,12 @@ class Unfit(Exception):
 
     def __init__(self, what: str, detail: str | None = None) -> None:
         super().__init__(what)
-        self.what = label(what)
-        self.detail = detail or self.what
+        self.what = what
+        self.detail = detail or what
 
-
-def label(name: str) -> str:
-    """A field's or type's name comes from the caller, so only what looks like a name may enter the log."""
-    return name if _LABEL.fullmatch(name) else "an unnamed field"
+    @classmethod
+    def of_type(cls, what: str, type: str | None) -> "Unfit":
+        return cls(f"{what} {known(type)}", f"{what} {str(type)[:60]}")
 
 
 @define
@@ -122,8 +121,9 @@ class Draft:
         return value if isinstance(value := self.open(name), dict) else {}
 
     def note(self, what: str) -> None:
-        if len(self.dropped) < MAX_DROPPED and label(what) not in self.dropped:
-            self.dropped.append(label(what))
+        """It is logged, so a name that the caller chose has to go through `known`."""
+        if len(self.dropped) < MAX_DROPPED and what not in self.dropped:
+            self.dropped.append(what)
 
     def drop(self, *names: str) -> None:
         for name in names:

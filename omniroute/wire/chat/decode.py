@@ -123,7 +123,7 @@ def _part(part: _Part | str) -> Text | Media:
             return Media("audio", mime=f"audio/{format}", base64=data)
         case _Part("file", file=dict(file)):
             return attached_file(file, part.cache_control)
-    raise Unfit(f"content of type {part.type}")
+    raise Unfit.of_type("content of type", part.type)
 
 
 def _assistant_parts(message: _Message, content: list[Text | Media]) -> Iterator[Part]:
@@ -147,7 +147,7 @@ def _tool(entry: _Entry) -> Tool:
         return custom_tool(
             custom.name, custom.description, grammar.get("definition") if isinstance(grammar, dict) else None
         )
-    raise Unfit(f"a tool of type {entry.type}")
+    raise Unfit.of_type("a tool of type", entry.type)
 
 
 def _chosen_name(choice: Json) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from omniroute.base import jsonio
 from omniroute.wire.decoding import begin, field
 from omniroute.wire.inbound import Inbound
+from omniroute.wire.names import known
 from omniroute.wire.prompt import Json, Media, OutputFormat, Part, Prompt, Text, Thought, Tool, ToolCall, ToolResult
 from omniroute.wire.schemas import is_closed
 from omniroute.wire.target import Unfit
@@ -123,9 +124,9 @@ def _offer_tools(request: Inbound, prompt: Prompt) -> None:
             strict = bool(tool.strict) and is_closed(tool.input_schema)
             prompt.offer(Tool(tool.name, tool.description, tool.input_schema, strict, tool.cache_control))
         elif str(tool.type).startswith("tool_search_tool"):
-            prompt.dropped.append(f"the tool {tool.type}")
+            prompt.dropped.append(f"the tool {known(tool.type)}")
         else:
-            raise Unfit(f"the tool {tool.type}")
+            raise Unfit.of_type("the tool", tool.type)
     if choice := field(request, "tool_choice", _CHOICE):
         prompt.tool_mode = "required" if choice.type == "any" or choice.type == "tool" else choice.type
         prompt.forced_tool = choice.name if choice.type == "tool" else None
@@ -161,9 +162,9 @@ def _parts(content: str | list[_Block] | Json | None, prompt: Prompt) -> Iterato
             case kind if kind.startswith(("redacted_", "server_tool_", "mcp_tool_", "tool_")) or kind.endswith(
                 "_tool_result"
             ):
-                prompt.dropped.append(f"{kind} blocks")
+                prompt.dropped.append(f"{known(kind)} blocks")
             case kind:
-                raise Unfit(f"content of type {kind}")
+                raise Unfit.of_type("content of type", kind)
 
 
 def _attachment(block: _Block, prompt: Prompt) -> Iterator[Part]:

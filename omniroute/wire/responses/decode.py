@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from omniroute.wire.decoding import attached_file, begin, choose_tool, field, output_format
 from omniroute.wire.inbound import Inbound
+from omniroute.wire.names import known
 from omniroute.wire.prompt import Json, Media, Prompt, Text, Thought, Tool, ToolCall, ToolResult, custom_tool
 from omniroute.wire.target import Unfit
 
@@ -120,9 +121,9 @@ def _offer(tools: list[_Tool] | None, prompt: Prompt, namespace: str | None = No
             case "tool_search" if tool.execution == "client":
                 prompt.offer(Tool(SEARCH, tool.description, tool.parameters, kind="search"))
             case kind if kind.startswith(("web_search", SEARCH)):
-                prompt.dropped.append(f"the tool {kind}")
+                prompt.dropped.append(f"the tool {known(kind)}")
             case kind:
-                raise Unfit(f"the tool {kind}")
+                raise Unfit.of_type("the tool", kind)
         offered += [name] if tool.type in ("function", "custom") else []
     return offered
 
@@ -153,7 +154,7 @@ def _add(item: _Item, prompt: Prompt) -> None:
         ):
             prompt.dropped.append(f"{item.type} items")
         case kind:
-            raise Unfit(f"input of type {kind or 'item_reference'}")
+            raise Unfit.of_type("input of type", kind or "item_reference")
 
 
 def _parts(content: str | list[_Part] | Json | None) -> Iterator[Text | Media]:
@@ -168,4 +169,4 @@ def _parts(content: str | list[_Part] | Json | None) -> Iterator[Text | Media]:
             case "input_image" | "input_file":
                 yield attached_file(msgspec.structs.asdict(part))
             case kind:
-                raise Unfit(f"content of type {kind}")
+                raise Unfit.of_type("content of type", kind)
