@@ -1,4 +1,4 @@
-"""What the readers of formats that mark the end of a tool call share."""
+"""The end of a tool call, which has to come out the same wherever the network cuts the reply."""
 
 from typing import Any
 
@@ -13,6 +13,10 @@ def add_delta(reply: Reply, call: Block, arguments: Any) -> None:
     reply.add_arguments(call, arguments)
 
 
+def has_whole_arguments(block: Block) -> bool:
+    return block.kind == "call" and bool(block.pieces) and read_arguments(block.content) is not None
+
+
 def end_call(call: Block) -> None:
-    """One with broken arguments stays open, since only the reply's ending tells a cut from a fault."""
-    call.closed = read_arguments(call.content) is not None
+    """One with no arguments or broken ones stays open, since only the reply's ending tells whether it was cut."""
+    call.closed = has_whole_arguments(call)

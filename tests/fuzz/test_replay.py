@@ -3,6 +3,8 @@
 import pytest
 
 from tests.fuzz.targets import FOUND, TARGETS
+from tests.support.codecs import relayed
+from tests.support.vendors import RENDER, Says
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -14,3 +16,11 @@ def test_the_seeds_pass(name):
 @pytest.mark.parametrize("file", sorted(FOUND.iterdir()), ids=lambda file: file.name)
 def test_a_fault_that_was_found_stays_mended(file):
     assert TARGETS[file.name.partition("-")[0]].run(file.read_bytes())
+
+
+@pytest.mark.parametrize(("arguments", "status"), [({"n": 1}, "completed"), ({}, "incomplete")])
+def test_a_call_at_the_output_limit_ends_alike_however_it_arrives(arguments, status):
+    events = RENDER["anthropic"](Says(calls=[("a", "f", arguments)], stop="length"), True)
+    events = [each for each in events if arguments or b"input_json_delta" not in each]
+    apart, together = (relayed("responses", "anthropic", each, stream=True) for each in (events, [b"".join(events)]))
+    assert apart[0] == together[0] and f'"call_id":"a","status":"{status}"'.encode() in apart[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from omniroute.base import jsonio
 from omniroute.base.errors import Refusal
+from omniroute.wire.calls import has_whole_arguments
 from omniroute.wire.inbound import head
 from omniroute.wire.prompt import Json, custom_input, given, read_arguments
 from omniroute.wire.reply import Block, Reply, Usage
@@ -78,7 +79,8 @@ class ResponsesWriter(Writer):
 
     def _item(self, index: int, block: Block, content: str, reply: Reply | None = None) -> Json:
         suffix = f"{OWN_ITEM}{self._id.removeprefix('req_')}{index}"
-        status = "incomplete" if reply and reply.stop == "length" and block is reply.blocks[-1] else "completed"
+        at_the_limit = reply and reply.stop == "length" and block is reply.blocks[-1]
+        status = "incomplete" if at_the_limit and not has_whole_arguments(block) else "completed"
         if block.kind == "text":
             part = {"type": "output_text", "text": content, "annotations": []}
             return {"type": "message", "id": f"msg{suffix}", "status": status, "role": "assistant", "content": [part]}
