@@ -1,5 +1,6 @@
 """The data folder: where each file lies, and how small ones are written."""
 
+import errno
 import json
 import os
 import secrets
@@ -10,6 +11,11 @@ from typing import Any
 
 DEFAULT_PORT = 20128
 OWN_KEY_PREFIXES = ("sk-omni-", "oma_live_")
+RESTORE = "Stop the daemon, and put a backup back with `omniroute log restore FOLDER`."
+DISK_CURES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space on its disk, or set DATA_DIR."),
+    errno.EROFS: "Make its disk writable, or set DATA_DIR.",
+}
 
 
 class StartupError(Exception):
@@ -26,6 +32,7 @@ class Folder:
         self.memories = root / "memories.db"
         self.corpus = root / "corpus.db"
         self.vault_sync = root / "vault-sync.json"
+        self.imported = root / "imported.json"
         self.rtk = root / "rtk"
         self.plugins = root / "plugins"
         """Where users put plugins for a scan to find. It is only read."""
@@ -50,7 +57,11 @@ class Folder:
                 directory.mkdir(mode=0o700, parents=True, exist_ok=True)
                 directory.chmod(0o700)
         except OSError as error:
-            raise StartupError(f"Cannot use {self.root} as the data folder: {error.strerror}. Set DATA_DIR.") from None
+            raise self.unusable(error) from None
+
+    def unusable(self, error: OSError) -> StartupError:
+        cure = DISK_CURES.get(error.errno or 0, "Set DATA_DIR.")
+        return StartupError(f"Cannot use {self.root} as the data folder: {error.strerror}. {cure}")
 
     def read_owner_token(self) -> str:
         """Empty until a daemon has run."""

@@ -11,6 +11,8 @@ def try_lock(folder: Folder, *, within_s: float = 0) -> BaseFileLock | None:
         lock.acquire(timeout=within_s, poll_interval=0.02)
     except Timeout:
         return None
+    except OSError as error:
+        raise folder.unusable(error) from None
     return lock
 
 

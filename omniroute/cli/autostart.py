@@ -44,7 +44,10 @@ def start_daemon(folder: Folder, environ: Mapping[str, str], started_by: Started
             for name, value in environ.items()
             if name.upper().startswith(_KEPT_FOR_A_RELAY) or name.upper().endswith("_PROXY")
         }
-    output = os.open(folder.daemon_output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        output = os.open(folder.daemon_output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError as error:
+        raise folder.unusable(error) from None
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "omniroute", "serve", "--started-by", started_by],
         env={**environ, "DATA_DIR": str(folder.root)},

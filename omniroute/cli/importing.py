@@ -17,7 +17,6 @@ from omniroute.cli.output import json_option, printable, report
 if TYPE_CHECKING:
     from omniroute.cli.importers.draft import Draft
 
-RECORD = "imported.json"
 """What has been imported, by daemon, so that what the owner removes does not come back."""
 
 
@@ -35,7 +34,7 @@ def import_(source: Path | None, dry_run: bool, restore: bool, as_json: bool) ->
     from omniroute.cli.importers.draft import Draft
 
     path, locator = _file_of(source), Locator(os.environ)
-    daemon, record = find_or_start(locator), read_json(locator.folder.root / RECORD)
+    daemon, record = find_or_start(locator), read_json(locator.folder.imported)
     earlier = record.setdefault("local" if locator.may_start else daemon.url, [])
     draft = Draft(daemon.ask("GET", "/api/config")["document"], set(earlier), urlsplit(daemon.url).port or 0, restore)
     _translate(path, draft)
@@ -49,7 +48,7 @@ def import_(source: Path | None, dry_run: bool, restore: bool, as_json: bool) ->
         if not dry_run:
             earlier[:] = sorted({*earlier, *draft.added})
             locator.folder.create()
-            write_private(locator.folder.root / RECORD, json.dumps(record, indent=1).encode(), sync=True)
+            write_private(locator.folder.imported, json.dumps(record, indent=1).encode(), sync=True)
     outcome = {
         "source": str(path),
         "dryRun": dry_run,

@@ -13,19 +13,20 @@ _ERASE = "\r\x1b[K"
 
 
 @contextmanager
-def waiting(label: str, *, steps: int = 0) -> Iterator[Callable[[], None]]:
-    """Shows the time that has passed. With `steps` there is also a bar: call what this yields after each."""
+def waiting(label: str, *, steps: int = 0, in_bytes: bool = False) -> Iterator[Callable[..., None]]:
+    """Shows the time that has passed. With `steps` there is also a bar: call what this yields as they pass."""
     began_at, ended, done = time.monotonic(), threading.Event(), 0
 
-    def advance() -> None:
+    def advance(by: int = 1) -> None:
         nonlocal done
-        done += 1
+        done = min(steps, done + by)
 
     def draw() -> None:
         if ended.wait(QUIET_S):
             return
         while True:
-            bar = f" [{'#' * (BAR_WIDTH * done // steps):-<{BAR_WIDTH}}] {done}/{steps}" if steps else "..."
+            count = f"{done >> 20}/{steps >> 20} MiB" if in_bytes else f"{done}/{steps}"
+            bar = f" [{'#' * (BAR_WIDTH * done // steps):-<{BAR_WIDTH}}] {count}" if steps else "..."
             print(f"{_ERASE}{label}{bar} {time.monotonic() - began_at:.1f} s", end="", file=sys.stderr, flush=True)
             if ended.wait(0.1):
                 break

@@ -1,16 +1,19 @@
 """Runs the daemon in this process."""
 
+import errno
 import gc
 import json
 import logging
 import os
+import shutil
 import socket
+import sqlite3
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from omniroute import __version__
-from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError, read_json, write_private
+from omniroute.base.folder import DEFAULT_PORT, DISK_CURES, RESTORE, Folder, StartupError, read_json, write_private
 from omniroute.base.lock import try_lock
 from omniroute.base.loopback import is_loopback
 from omniroute.cli.autostart import LOST_THE_RACE, READY
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
+NO_ROOM_BYTES = 1 << 20
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -107,11 +111,28 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
     try:
         trio.run(run_until_signalled, options, on_ready)
     except* (StartupError, StorageError, OSError) as group:
-        raise StartupError(str(sole_error(group))) from None
+        raise _with_cure(sole_error(group), folder) from None
     finally:
         bound.close()
     folder.daemon_file.unlink(missing_ok=True)
     logger.info("stopped")
+
+
+def _with_cure(error: BaseException, folder: Folder) -> StartupError:
+    from eventlog import DamagedEvent
+
+    if isinstance(error, OSError) and error.errno in DISK_CURES:
+        return folder.unusable(error)
+    if isinstance(error, StartupError | OSError) or "newer version" in str(error):
+        return StartupError(str(error))
+    code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
+    if isinstance(error, DamagedEvent):
+        return StartupError(f"{folder.store}: {error}" + f". {RESTORE}" * ("log restore" not in str(error)))
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StartupError(f"{error}. {RESTORE}")
+    if code and shutil.disk_usage(folder.root).free < NO_ROOM_BYTES:  # SQLite may call that an I/O error.
+        return folder.unusable(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+    return StartupError(str(error))
 
 
 def _raise_open_file_limit() -> None:

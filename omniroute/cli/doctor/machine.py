@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import cast
 
-from omniroute.base.folder import DEFAULT_PORT, Folder, StartupError, read_json
+from omniroute.base.folder import DEFAULT_PORT, RESTORE, Folder, StartupError, read_json
 from omniroute.base.lock import is_locked
 from omniroute.cli.claim import bind
 from omniroute.cli.doctor.findings import Finding
 
 FULL_BYTES = 50 << 20
 LOW_BYTES = 500 << 20
-RESTORE = "Stop the daemon, and restore the data folder from your backup."
 
 
 def permissions(folder: Folder) -> Iterator[Finding]:

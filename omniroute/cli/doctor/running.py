@@ -7,9 +7,9 @@ from shlex import quote
 from typing import Any
 
 from omniroute import __version__
+from omniroute.base.folder import RESTORE
 from omniroute.cli.client import Daemon, DaemonError
 from omniroute.cli.doctor.findings import Finding
-from omniroute.cli.doctor.machine import RESTORE
 
 QUICK_EVENTS = 20_000
 SOON = timedelta(days=7)

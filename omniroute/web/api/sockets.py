@@ -1,4 +1,4 @@
-"""The two WebSockets: a stdio relay's attachment, and `log tail`.
+"""The two WebSockets: a stdio relay's attachment, and `log tail` or `log export`.
 
 Each opens alike: the daemon introduces itself, the client sends a `Hello`, and the daemon accepts or refuses.
 """
@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from msgspec import Meta, Struct
 from quart import Blueprint, websocket
 
-from eventlog import EventLog, Record
+from eventlog import DamagedEvent, EventLog, Record
 from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.clock import iso
@@ -37,6 +37,8 @@ class Hello(Struct):
     started_ms: Annotated[int, Meta(ge=0, le=2**45)] = 0
     version: Annotated[str, Meta(max_length=50)] = ""
     last: Annotated[int, Meta(ge=0, le=2**62)] = 20
+    since_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None
+    """In place of `last`."""
     follow: bool = False
 
 
@@ -87,17 +89,32 @@ class Sockets:
             hello, identify = await self._greet()
             await _send({})
             end = self._log.position
-            position = max(0, end - hello.last)
+            position = await self._start_of(hello, end)
             while hello.follow or position < end:
-                page = await self._log.follow(position)
+                page, position = await self._page_after(position, end)
                 identify()
-                await _send(
-                    {"events": [self._describe(record) for record in page if hello.follow or record.position <= end]}
-                )
-                position = page[-1].position
+                await _send(page)
             await _send({"events": None})
         except Exception as error:
             await _send({"error": as_refusal(error).message})
+
+    async def _start_of(self, hello: Hello, end: int) -> int:
+        if hello.since_ms is not None:
+            return await self._log.position_at(hello.since_ms - 1) if hello.since_ms else 0
+        # Expired events leave gaps, so the last so many must be counted.
+        sql = "SELECT position FROM events WHERE position <= :end ORDER BY position DESC LIMIT 1 OFFSET :last"
+        found = await self._log.query(sql, {"end": end, "last": hello.last}) if hello.last < end else []
+        return found[0]["position"] if found else 0
+
+    async def _page_after(self, position: int, end: int) -> tuple[dict[str, object], int]:
+        """With the position that it reaches. Past `end` it waits for events. A damaged one ends the page."""
+        try:
+            records = await (self._log.read(after=position, upto=end) if position < end else self._log.follow(position))
+        except DamagedEvent as damage:
+            records = await self._log.read(after=position, upto=damage.position - 1)
+            return {"events": list(map(self._describe, records)), "damaged": str(damage)}, damage.position
+        reached = records[-1].position if records else max(end, position + 1)
+        return {"events": list(map(self._describe, records))}, reached
 
     async def _greet(self) -> tuple[Hello, Callable[[], Caller]]:
         scope = cast(Any, websocket.scope)
