@@ -11,7 +11,7 @@ from typing import Any
 
 DEFAULT_PORT = 20128
 OWN_KEY_PREFIXES = ("sk-omni-", "oma_live_")
-RESTORE = "Stop the daemon, and put a backup back with `omniroute log restore FOLDER`."
+RESTORE = "With the daemon stopped, put a backup back: `omniroute log restore FOLDER`."
 DISK_CURES = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space on its disk, or set DATA_DIR."),
     errno.EROFS: "Make its disk writable, or set DATA_DIR.",

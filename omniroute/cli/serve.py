@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
+SMALLEST_STORE_BYTES = 512
 NO_ROOM_BYTES = 1 << 20
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
@@ -75,6 +76,7 @@ def _report(line: str) -> None:
 
 
 def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopback: bool, dev: bool = False) -> None:
+    _refuse_emptied_store(folder)
     gc.disable()  # Loading makes only long-lived objects, and collecting among them is a fifth of the start-up time.
     import trio
 
@@ -116,6 +118,12 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
         bound.close()
     folder.daemon_file.unlink(missing_ok=True)
     logger.info("stopped")
+
+
+def _refuse_emptied_store(folder: Folder) -> None:
+    """SQLite would take it for a new one. The key is made after the store, so this is no first start cut short."""
+    if folder.secret_key.exists() and folder.store.exists() and folder.store.stat().st_size < SMALLEST_STORE_BYTES:
+        raise StartupError(f"{folder.store} has lost its content. {RESTORE} To begin again with nothing, delete it.")
 
 
 def _with_cure(error: BaseException, folder: Folder) -> StartupError:

@@ -27,6 +27,8 @@ def first_problem(folder: Folder) -> str | None:
                 (found,) = connection.execute("PRAGMA user_version").fetchone()
                 if found > formats[path]:
                     return f"{path} is from a newer version. Upgrade OmniRoute."
+                if path == folder.store and not found:
+                    return f"{path} holds no log."
                 if path == folder.store and found == formats[path]:
                     reads_events = True  # Which checks the file too.
                 elif connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
