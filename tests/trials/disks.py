@@ -6,8 +6,13 @@ import os
 import resource
 import subprocess
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 
+import pytest
+
+from eventlog import StorageError
+from omniroute.context.database import TextDatabase
+from omniroute.context.memory import MIGRATIONS
 from tests.support.daemon import until
 
 CLONE_NEWNS = 0x20000
@@ -137,6 +142,38 @@ async def unwritable_disk(daemon):
     return await serve_through(daemon, unwritable)
 
 
+async def memories_on_full_disk(daemon):
+    """In this process: through a daemon, the log refuses before their file is tried."""
+    async with on_small_disk(daemon):
+        with closing(TextDatabase(daemon.folder.memories, MIGRATIONS)) as database:
+            said = {}
+            for number, state in enumerate(("a new file", "an open file")):
+
+                def write(connection, table=f"t{number}"):
+                    connection.execute(f"CREATE TABLE {table} AS SELECT randomblob(100000)")
+
+                with full(daemon), pytest.raises(StorageError, match=r"memories\.db") as refused:
+                    await database.write(write)
+                said[state] = str(refused.value).rpartition("/")[2]
+                await database.write(write)
+            assert await database.read(lambda it: it.execute("PRAGMA integrity_check").fetchone()) == ("ok",)
+    return said
+
+
+async def backup_to_full_disk(daemon):
+    await daemon.start()
+    await daemon.provider("a")
+    disk = daemon.folder.root.with_name("disk")
+    disk.mkdir()
+    mount("-t", "tmpfs", "-o", "size=32k", "tmpfs", disk)
+    try:
+        said = await daemon.shell.run("log", "backup", str(disk / "backup"), status=1)
+        assert "disk is full" in said and not os.listdir(disk), said
+    finally:
+        unmount(disk)
+    return {"it said": said.strip().replace(str(disk.parent), "")}
+
+
 async def full_at_start(daemon):
     async with on_small_disk(daemon):
         return await start_on(daemon, full, "No space left")
@@ -153,4 +190,4 @@ async def read_only_at_start(daemon):
         return said
 
 
-TRIALS = (full_disk, unwritable_disk, full_at_start, read_only_at_start)
+TRIALS = (full_disk, unwritable_disk, memories_on_full_disk, backup_to_full_disk, full_at_start, read_only_at_start)
