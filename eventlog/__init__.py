@@ -1,6 +1,6 @@
 """An append-only log of versioned events, with snapshots and rebuildable projections."""
 
-from eventlog.codec import Codec, event
+from eventlog.codec import Codec, event, spelled_out
 from eventlog.expiry import expire_some
 from eventlog.log import EventLog, Rebuilt, Verified
 from eventlog.projection import Cells, Projection
@@ -32,4 +32,5 @@ __all__ = [
     "migrate",
     "replay",
     "save_snapshot",
+    "spelled_out",
 ]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import cbor2
 import msgspec
-from attrs import fields_dict, frozen
+from attrs import fields_dict, frozen, has
 
 from eventlog.records import DamagedEvent, Record, Row, Shape
 
@@ -56,6 +56,15 @@ def event(
 
 def dump(value: object) -> bytes:
     return cbor2.dumps(msgspec.to_builtins(value, builtin_types=(bytes,)))
+
+
+def spelled_out(value: Any) -> Any:
+    """For people to read: with the names of the fields that are stored by place."""
+    if has(type(value)):
+        return {name: spelled_out(getattr(value, name)) for name in fields_dict(type(value))}
+    if hasattr(value, "_asdict") or isinstance(value, dict):
+        return {name: spelled_out(each) for name, each in getattr(value, "_asdict", lambda: value)().items()}
+    return list(map(spelled_out, value)) if isinstance(value, list | tuple) else value
 
 
 def checksum(payload: bytes, *columns: object) -> int:

@@ -17,6 +17,7 @@ from eventlog.store import EVENTS_TABLE
 
 COMMITS_PER_CHECKPOINT = 1000
 WAL_KEPT_BYTES = 64 << 20
+WRITER_WAITS_MS = 500
 PAGES_RELEASED_AT_ONCE = 128
 _UNKNOWN_SHAPE = Shape("", "", 0, "")
 _SQL_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
@@ -32,7 +33,7 @@ class SqliteStore:
         self._shape_ids: dict[Shape, tuple[int, int]] = {}
         self._stream_ids: dict[str, int] = {}
         self._commits_since_checkpoint = 0
-        self._erased_value_in_wal = False
+        self._erased_value_in_wal = self._erasure_owed = False
         with self._faults():
             if not path.exists():
                 path.touch(mode=0o600)  # SQLite gives its other files the same mode.
@@ -48,6 +49,7 @@ class SqliteStore:
                 for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=0", "secure_delete=ON"):
                     self._writer.execute(f"PRAGMA {pragma}")
                 self._writer.execute(f"PRAGMA journal_size_limit={WAL_KEPT_BYTES}")
+                self._writer.execute(f"PRAGMA busy_timeout={WRITER_WAITS_MS}")
             except BaseException:
                 self._writer.close()
                 raise
@@ -110,10 +112,13 @@ class SqliteStore:
         return self._erased_value_in_wal or self._commits_since_checkpoint >= COMMITS_PER_CHECKPOINT
 
     def upkeep(self) -> None:
-        mode = "TRUNCATE" if self._erased_value_in_wal else "PASSIVE"
+        """A long read, such as a backup's, keeps the journal from being emptied. The next upkeep tries again."""
+        self._erasure_owed |= self._erased_value_in_wal
         self._erased_value_in_wal, self._commits_since_checkpoint = False, 0
         with self._faults():
-            self._writer.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+            mode = "TRUNCATE" if self._erasure_owed else "PASSIVE"
+            [(busy, _, _)] = self._writer.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+        self._erasure_owed &= bool(busy)
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
         with self._faults():

@@ -5,8 +5,9 @@ import logging
 import trio
 
 from actors import ActorCrashed, sole_error
-from eventlog import StorageError
+from eventlog import DamagedEvent, StorageError
 from omniroute.base.errors import Refusal
+from omniroute.base.folder import RESTORE
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +16,8 @@ def as_refusal(error: Exception) -> Refusal:
     match sole_error(error):
         case Refusal() as refusal:
             return refusal
+        case DamagedEvent() as damage:
+            return Refusal(503, "storage_fault", f"The store failed: {damage}. {RESTORE}")
         case StorageError() as fault:
             return Refusal(503, "storage_fault", f"The store failed: {fault}", retry_after_s=5)
         case ActorCrashed() | trio.TooSlowError():

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//[^\n]*|/\*.*?\*/|[{}\[\]:,]|[^\s{}\[\]:,"/]+|\S', re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[{}\[\]:,]|[^\s{}\[\]:,"/]+|\S', re.DOTALL)
 
 
 def loads(text: str) -> object:
@@ -12,7 +12,7 @@ def loads(text: str) -> object:
 
 
 def _tokens(text: str) -> list[re.Match[str]]:
-    return [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
+    return [token for token in _TOKEN.finditer(text) if not re.fullmatch(r"(?s)//.*|/\*.*\*/", token[0])]
 
 
 def with_value(text: str, path: Sequence[str], value: object) -> str:

@@ -99,6 +99,7 @@ def _serve(folder: Folder, bound: socket.socket, started_by: str, *, trust_loopb
 
     def on_ready(running: "Running") -> None:
         gc.freeze()
+        gc.set_threshold(20_000, 20, 100)  # Requests free what they make, and a full collection stalls them all.
         gc.enable()
         scrub_with(running.vault.scrub)
         logger.info("started", extra={"fields": identity})

@@ -13,7 +13,7 @@ def with_values(text: str, values: Values) -> str:
     from tomlkit.exceptions import TOMLKitError
 
     plain = text.replace("\r\n", "\n")
-    wanted = _edit(tomllib.loads(plain), values, dict)
+    wanted = _edit(tomllib.loads(text), values, dict)
     # Among dotted keys, a table's heading would capture the lines below it. An inline table does not.
     for new_table in (tomlkit.table, tomlkit.inline_table):
         try:

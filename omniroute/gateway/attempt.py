@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import trio
 
@@ -96,7 +96,7 @@ class Attempt:
                     "POST",
                     self.provider.url(self._outgoing.path),
                     {"content-type": "application/json", **line.headers, **self._outgoing.headers},
-                    cast(bytes, body),
+                    body,
                     connect_timeout_s=own.connect_s or shared.connect_s or CONNECT_S,
                     proxy=line.proxy,
                     on_sending=self._note_sending,

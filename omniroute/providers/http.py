@@ -184,7 +184,7 @@ class HttpClient:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes = b"",
+        body: bytes | memoryview = b"",
         *,
         connect_timeout_s: float,
         proxy: str | None = None,

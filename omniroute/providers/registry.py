@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 RESERVED_NAMES = ("combo", "auto")
 MAX_KEYS = 100
+MAX_PROVIDERS = 1000
+MAX_MODELS = 20_000
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MODEL = re.compile(r"[^\x00-\x20\x7f](?:[^\x00-\x1f\x7f]{0,198}[^\x00-\x20\x7f])?")
 _KEY_HEADERS: dict[Kind, str | None] = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
@@ -119,6 +121,7 @@ class Providers(Keeper[Roster]):
 
         def decide(roster: Roster) -> list[object]:
             require_provider(roster, provider)
+            check_room(roster.models, target, MAX_MODELS, "models")
             return [ModelDeclared(target, spec.over(roster.facts(provider, model)), caller.id)]
 
         return (await self.change(decide)).models[target]
@@ -227,7 +230,13 @@ def _stored(roster: Roster, name: str) -> Provider:
     return provider
 
 
+def check_room(known: Mapping[str, object], name: str, most: int, what: str) -> None:
+    if name not in known and len(known) >= most:
+        raise invalid(None, f"There are {most:,} {what} already, which is the limit.")
+
+
 def _check_free(roster: Roster, name: str, *, replace: bool) -> None:
+    check_room(roster.stored, name, MAX_PROVIDERS, "providers")
     if name in roster.stored and not replace:
         message = f"A provider named {quoted(name)} exists. Use `providers edit`, `providers add-key` or --replace."
         raise Refusal(409, "name_taken", message, field="name")

@@ -17,6 +17,7 @@ from omniroute.base.clock import DAY_MS, MINUTE_MS, Clock, iso
 from omniroute.base.keeper import Decide, Keeper, without
 from omniroute.routing.profiles import PROFILES, Resilience
 
+MAX_RESTS = 2000
 PROBE_RESTS_EVERY_MS = 15 * MINUTE_MS
 
 Verdict = Literal["answered", "refused", "rate_limited", "key_refused", "failed"]
@@ -111,8 +112,8 @@ def _fold(board: HealthBoard, happened: HealthEvent) -> HealthBoard:
         case RestChanged(seat, rest):
             if rest is None:
                 return evolve(board, rests=without(board.rests, seat))
-            recent = {name: old for name, old in board.rests.items() if old.until_ms > rest.since_ms - DAY_MS}
-            return evolve(board, rests={**recent, seat: rest})
+            recent = [(name, old) for name, old in board.rests.items() if old.until_ms > rest.since_ms - DAY_MS]
+            return evolve(board, rests=dict([*recent, (seat, rest)][-MAX_RESTS:]))
         case _:
             assert_never(happened)
 

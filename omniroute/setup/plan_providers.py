@@ -6,7 +6,7 @@ from attrs import evolve
 
 from omniroute.base import jsonio
 from omniroute.base.errors import invalid
-from omniroute.providers.registry import erasures, new_key_name, split_target
+from omniroute.providers.registry import MAX_MODELS, MAX_PROVIDERS, check_room, erasures, new_key_name, split_target
 from omniroute.providers.roster import (
     FIRST_KEY,
     NOTHING_DECLARED,
@@ -31,6 +31,7 @@ def plan_providers(plan: Plan, entries: Table) -> None:
     for name, given in entries.items():
         with at(dotted("providers", name), name=""):
             if (new := _provider(plan, name, old := stored.get(name), given)) != old:
+                check_room(plan.draft.state(keeper).stored, name, MAX_PROVIDERS, "providers")
                 plan.draft.add(keeper, [ProviderSaved(new, plan.caller.id), *erasures(old, new)])
 
 
@@ -84,4 +85,5 @@ def plan_models(plan: Plan, entries: Table) -> None:
                 raise invalid("model", "is not a known field")
             facts = strictly({**wanted, "model": target}, ModelSpec).over(NOTHING_DECLARED)
             if facts != declared.get(target):
+                check_room(plan.draft.state(keeper).models, target, MAX_MODELS, "models")
                 plan.draft.add(keeper, [ModelDeclared(target, facts, plan.caller.id)])

@@ -56,6 +56,7 @@ class Retention:
         while True:
             try:
                 await self.expire(pause_s=0.05)
+                await self._log.in_writer(self._log.store.upkeep)
                 whole, free = await self._size()
                 if free > whole * FREE_SHARE_KEPT:
                     await self._release_space()

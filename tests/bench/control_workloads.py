@@ -18,6 +18,7 @@ from . import (
     guardrail_workloads,
     history_workloads,
     plugin_workloads,
+    storage_workloads,
 )
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
@@ -133,6 +134,8 @@ WORKLOADS = {
     },
     "flat-memory": Workload(endurance_workloads.flat_memory, "MB", endurance_workloads.FLAT_PARTS),
     "dashboard": Workload(dashboard_workloads.pages, "median ms", dashboard_workloads.PARTS),
+    "disk": Workload(storage_workloads.disk, "bytes a request"),
+    "huge-log": Workload(storage_workloads.huge_log, "", storage_workloads.HUGE_PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),
     "compress-history": Workload(compression_workloads.history, "ms", compression_workloads.HISTORY_PARTS),
     "guardrails": Workload(guardrail_workloads.history, "ms", guardrail_workloads.PARTS),

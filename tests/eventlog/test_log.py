@@ -254,6 +254,16 @@ async def test_an_erased_side_value_leaves_the_disk(path):
         assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
 
 
+async def test_an_erasure_that_a_reader_held_up_is_finished_later(path):
+    async with open_log(path) as log:
+        await log.append([Opened()], side=[SideWrite("secret/a", b"hunter2" * 4)])
+        with closing(sqlite3.connect(path)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM events")
+            await log.append([Opened()], side=[SideWrite("secret/a", None)])
+        await log.in_writer(log.store.upkeep)
+        assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
+
+
 async def test_a_migration_backs_up_first_and_is_all_or_nothing(path):
     async with open_log(path) as log:
         await log.append([Paid("a", 1)])

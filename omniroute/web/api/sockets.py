@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from msgspec import Meta, Struct
 from quart import Blueprint, websocket
 
-from eventlog import DamagedEvent, EventLog, Record
+from eventlog import DamagedEvent, EventLog, Record, spelled_out
 from omniroute.access.callers import Caller
 from omniroute.base import jsonio
 from omniroute.base.clock import iso
@@ -136,7 +136,7 @@ class Sockets:
     def _describe(self, record: Record[Any]) -> dict[str, object]:
         declared = self._log.codec.type_of(type(record.event))
         kind = f"{declared.stream}.{declared.name}"
-        return {"position": record.position, "at": iso(record.at_ms), "type": kind, "data": record.event}
+        return {"position": record.position, "at": iso(record.at_ms), "type": kind, "data": spelled_out(record.event)}
 
 
 async def _send(message: object) -> None:
