@@ -5,7 +5,7 @@ import ssl
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -13,6 +13,7 @@ import httpcore2
 import trio
 
 from omniroute.base.loopback import is_loopback
+from omniroute.base.sockets import QuickStream
 
 CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 
@@ -28,6 +29,44 @@ class Peer(NamedTuple):
     """To connect to, with no other look at DNS."""
     certificate_sha256: str | None = None
     """Trusted in place of any authority's signature."""
+
+
+class _Link(httpcore2.AsyncNetworkStream):
+    """httpcore2's own opens two scopes for each read and write. Deadlines are the caller's here."""
+
+    def __init__(self, socket: QuickStream) -> None:
+        self._socket = socket
+        self._stream: trio.abc.Stream = socket
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        try:
+            return bytes(await self._stream.receive_some(max_bytes))
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            raise httpcore2.ReadError from error
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        try:
+            await self._stream.send_all(buffer)
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            raise httpcore2.WriteError from error
+
+    async def aclose(self) -> None:
+        self._socket.close()
+
+    async def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> "_Link":
+        self._stream = trio.SSLStream(self._socket, ssl_context, server_hostname=server_hostname, https_compatible=True)
+        try:
+            await self._stream.do_handshake()
+        except trio.BrokenResourceError as error:
+            self._socket.close()
+            raise httpcore2.ConnectError from error
+        return self
+
+    def get_extra_info(self, info: str) -> Any:
+        """A TLS stream stands for its own `ssl_object`."""
+        return self._socket.is_readable() if info == "is_readable" else self._stream if info == "ssl_object" else None
 
 
 class Dialler:
@@ -66,7 +105,7 @@ class Dialler:
                         proxy, f"[{address}]:{origin.port}" if ":" in address else f"{address}:{origin.port}"
                     )
                 else:
-                    stream = await httpcore2.TrioBackend().connect_tcp(address, origin.port)
+                    stream = _Link(QuickStream(await trio.open_tcp_stream(address, origin.port)))
                 try:
                     return await stream.start_tls(context, server_hostname=host) if context else stream
                 except trio.Cancelled:
@@ -75,7 +114,7 @@ class Dialler:
                     raise
         except trio.TooSlowError:
             problem = f"no connection within {timeout_s:g} s"
-        except (httpcore2.NetworkError, httpcore2.ProtocolError, UnicodeError) as error:
+        except (httpcore2.NetworkError, httpcore2.ProtocolError, UnicodeError, OSError) as error:
             problem = root_cause(error)
         raise Unreachable(problem + ", through the proxy" * bool(proxy))
 

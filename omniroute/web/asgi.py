@@ -11,8 +11,9 @@ from omniroute.base.errors import Refusal, too_large
 from omniroute.base.limits import MAX_MESSAGE_BYTES
 
 Scope = dict[str, Any]
-Receive = Callable[[], Awaitable[dict[str, Any]]]
-Send = Callable[[dict[str, Any]], Awaitable[None]]
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = Iterable[tuple[bytes, bytes]]
 
@@ -44,6 +45,8 @@ class Exchange:
         self.method: str = scope.get("method", "GET")
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.reply_headers: list[tuple[bytes, bytes]] = [(b"connection", b"close")] if scope["surplus"] else []
+        self.departure: trio.CancelScope = scope["departure"]
+        """It is cancelled when the caller leaves, which a send would never say."""
         self.started = False
         self._bodies = bodies
         self._held_bytes = 0
@@ -67,18 +70,18 @@ class Exchange:
 
     async def read_body(self) -> bytes:
         body, began_at = BytesIO(), trio.current_time()
-        with body:  # Closed, so that a refusal's traceback does not keep it.
-            while self._body_unread:
-                behind_at = min(trio.current_time(), began_at + body.tell() / SLOWEST_BODY_BYTES_PER_S)
-                with trio.move_on_at(behind_at + BODY_PAUSE_S) as pause:
-                    message = await self.receive()
-                if pause.cancelled_caught or message["type"] != "http.request":
-                    self._body_unread = False
-                    raise Refusal(408, "incomplete_body", "The request body stopped, or came too slowly.")
-                self._body_unread = message["more_body"]
+        with body, trio.move_on_at(began_at + BODY_PAUSE_S) as pause:  # Closed, so that no traceback keeps it.
+            while (message := await self.receive())["type"] == "http.request":
                 body.write(message["body"])
+                self._body_unread = message["more_body"]
                 self.hold(body.tell())
-            return body.getvalue()
+                if not self._body_unread:
+                    return body.getvalue()
+                pause.deadline = (
+                    min(trio.current_time(), began_at + body.tell() / SLOWEST_BODY_BYTES_PER_S) + BODY_PAUSE_S
+                )
+        self._body_unread = False
+        raise Refusal(408, "incomplete_body", "The request body stopped, or came too slowly.")
 
     def hold(self, size_bytes: int) -> None:
         """Counts the body as this large until `release`. Only what has arrived counts, so a promise takes no room."""
@@ -108,9 +111,10 @@ class Exchange:
             raise overloaded(f"The bodies of running requests would pass the limit of {MAX_HELD_BYTES >> 20} MiB.")
 
     async def start(self, status: int, headers: Headers) -> None:
+        """They go out with the first write."""
         self.started = True
-        all_headers = [*self.reply_headers, *headers]
-        await self.send({"type": f"{self._prefix}.response.start", "status": status, "headers": all_headers})
+        head = {"status": status, "headers": [*self.reply_headers, *headers], "more_follows": True}
+        await self.send({"type": f"{self._prefix}.response.start", **head})
 
     async def send_with_headers(self, message: dict[str, Any]) -> None:
         """For another app that answers this exchange."""

@@ -8,7 +8,7 @@ import logging
 import math
 import socket
 import sys
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import trio
 from hypercorn.config import Config
@@ -16,14 +16,13 @@ from hypercorn.trio.worker_context import WorkerContext
 
 from omniroute.base.limits import MAX_MESSAGE_BYTES
 from omniroute.web.asgi import App
-from omniroute.web.connection import Connection
+from omniroute.web.connection import MAX_HEAD_BYTES, Connection
 
 logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 4500
 MAX_SURPLUS = 64
 """Accepted past the limit, for `/healthz` or a 503. Further ones wait in the system's queue."""
-MAX_HEAD_BYTES = 64 << 10
 YIELDS_AFTER_S = 1
 """A connection that has been idle so long gives its place to a new one, if there is no other."""
 _OWN_FILES = 128
@@ -55,9 +54,6 @@ class Listener:
         config.keep_alive_max_requests = 2**62
         config.h11_max_incomplete_size = MAX_HEAD_BYTES
         config.websocket_max_message_size = MAX_MESSAGE_BYTES
-        # With a bounded queue Hypercorn blocks for good once a request is refused with its body unread. `Connection`
-        # bounds it instead, by not reading.
-        config.max_app_queue_size = cast(int, math.inf)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> NoReturn:
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._bound.dup()))

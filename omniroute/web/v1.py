@@ -114,10 +114,14 @@ class V1:
         request = call.request
         pings = request.stream and self._settings.state.stream_pings and exchange.header(b"x-omniroute-pings") != "off"
         answer = None
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(stream.watch, nursery.cancel_scope, CALLERS[request.format].ping if pings else None)
-            answer = await self._gateway.complete(call, stream.send)
-            nursery.cancel_scope.cancel()
+        with exchange.departure:
+            if pings:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(stream.fill_silences, CALLERS[request.format].ping)
+                    answer = await self._gateway.complete(call, stream.send)
+                    nursery.cancel_scope.cancel()
+            else:
+                answer = await self._gateway.complete(call, stream.send)
         if answer is None:
             raise Refusal(499, "caller_left", "The caller closed the connection.")
         ending = answer.attempt.ending
@@ -146,34 +150,21 @@ class _Stream:
         self.last_output = b""
         self._notices = notices
         self._exchange = exchange
-        self._writing = trio.Lock()
         self._ping_at = trio.current_time() + PING_EVERY_S
 
     async def send(self, attempt: Attempt | None, data: bytes, *, last: bool = False) -> None:
-        try:
-            self._writing.acquire_nowait()
-        except trio.WouldBlock:
-            await self._writing.acquire()
-        try:
-            with trio.CancelScope(shield=True):  # Hypercorn counts bytes as sent before it waits to send them.
-                if attempt is not None:
-                    self.last_output = data
-                if not self._exchange.started:
-                    _describe(self._exchange, attempt, self._notices)
-                    await self._exchange.start(200, _STREAM_HEADERS)
-                await self._exchange.write(data, last=last)
-        finally:
-            self._ping_at = trio.current_time() + PING_EVERY_S
-            self._writing.release()
+        if attempt is not None:
+            self.last_output = data
+        if not self._exchange.started:
+            _describe(self._exchange, attempt, self._notices)
+            await self._exchange.start(200, _STREAM_HEADERS)
+        self._ping_at = trio.current_time() + PING_EVERY_S
+        await self._exchange.write(data, last=last)
 
-    async def watch(self, request: trio.CancelScope, ping: bytes | None) -> None:
-        """Fill silences, and cancel the request when the caller leaves: a send would never say so."""
+    async def fill_silences(self, ping: bytes) -> None:
         while True:
-            with trio.move_on_at(self._ping_at if ping else float("inf")):
-                await self._exchange.receive()
-                request.cancel()
-                return
-            if ping and trio.current_time() >= self._ping_at:
+            await trio.sleep_until(self._ping_at)
+            if trio.current_time() >= self._ping_at:
                 await self.send(None, ping)
 
 

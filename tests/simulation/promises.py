@@ -189,6 +189,8 @@ async def totals(world, parts):
 async def check_expired(world, parts, before):
     assert not await parts.log.read(stream="requests"), "old events did not expire"
     for name, now in (await totals(world, parts)).items():
+        if "budget" in name and now["since"] != before[name]["since"]:  # Midnight came meanwhile.
+            continue
         assert now == before[name], f"expiry changed the {name} from {before[name]} to {now}"
     assert not (await parts.log.verify()).problems, "expiry damaged the log"
     await _check_projections(parts)
