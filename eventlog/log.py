@@ -97,22 +97,31 @@ class EventLog:
             if self.fault:
                 await self._probe_until_woken()
             await self._wake_writer.wait()
-            async with self._writing:
-                batch, self._batch, self._wake_writer = self._batch, _Batch(), trio.Event()
-                try:
-                    await self._commit(batch)
-                    if self.store.upkeep_due():
-                        if not batch.side:  # Whoever erases a side value is answered once it has left the disk.
-                            batch.done.set()
-                        await trio.to_thread.run_sync(self.store.upkeep)
-                except StorageError as error:
-                    if self.fault is None:
-                        logger.error("the log cannot be written: %s", error)
-                    self.fault = str(error)
-                    if not batch.records:
-                        batch.error = self.fault
-                finally:
+            try:
+                self._writing.acquire_nowait()  # Spares each commit a trip through the scheduler.
+            except trio.WouldBlock:
+                await self._writing.acquire()
+            try:
+                await self._write_batch()
+            finally:
+                self._writing.release()
+
+    async def _write_batch(self) -> None:
+        batch, self._batch, self._wake_writer = self._batch, _Batch(), trio.Event()
+        try:
+            await self._commit(batch)
+            if self.store.upkeep_due():
+                if not batch.side:  # Whoever erases a side value is answered once it has left the disk.
                     batch.done.set()
+                await trio.to_thread.run_sync(self.store.upkeep)
+        except StorageError as error:
+            if self.fault is None:
+                logger.error("the log cannot be written: %s", error)
+            self.fault = str(error)
+            if not batch.records:
+                batch.error = self.fault
+        finally:
+            batch.done.set()
 
     async def _probe_until_woken(self) -> None:
         """So that health recovers even if nobody writes."""
@@ -157,7 +166,12 @@ class EventLog:
             Record(position, at_ms, event) for position, (event, _) in enumerate(batch.events, self.position + 1)
         ]
         rows = [self.codec.encode(at, at_ms, packed) for at, (_, packed) in enumerate(batch.events, self.position + 1)]
-        cells = {table: new for table, projection in self._live_tables.items() if (new := projection.project(records))}
+        kinds = {type(event) for event, _ in batch.events}
+        cells = {
+            table: projection.project(records)
+            for table, projection in self._live_tables.items()
+            if not kinds.isdisjoint(projection.rows)
+        }
         for table, keys in batch.deletions.items():
             cells.setdefault(table, []).extend(keys)
         if batch.sync:
