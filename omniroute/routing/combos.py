@@ -100,7 +100,7 @@ class Combos(Keeper[ComboBook]):
         if spec.name is not None and (spec.name.strip() != old.name or not old.name):
             changes["name"] = _free_name(spec.name.strip(), book, roster)
         if spec.strategy is not None:
-            changes["strategy"] = _strategy(ALIASES.get(spec.strategy, spec.strategy))
+            changes["strategy"] = jsonio.convert(ALIASES.get(spec.strategy, spec.strategy), Strategy, at="strategy")
         if spec.models is not None:
             if not 1 <= len(spec.models) <= MAX_STEPS:
                 raise invalid("models", f"needs 1 to {MAX_STEPS} members")
@@ -155,11 +155,6 @@ def judge_of(combo: Combo) -> Step:
     if (judge := Step(*split_target(combo.config.judge_model, field="config.judgeModel"))).provider in RESERVED_NAMES:
         raise invalid("config.judgeModel", "must be PROVIDER/MODEL")
     return judge
-
-
-def _strategy(name: str) -> Strategy:
-    found: Strategy = jsonio.convert(name, Strategy, at="strategy")  # type: ignore[arg-type]
-    return found
 
 
 def _step(member: str | StepSpec, book: ComboBook, field: str) -> Step:

@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from attrs import define
 
 from omniroute.access.callers import Reach
 from omniroute.providers.roster import Task
-from omniroute.routing.book import Combo
-from omniroute.routing.options import Factor, Pack
-from omniroute.routing.plan import Candidate, Plan
 from omniroute.spend.attempts import Traits
 
+if TYPE_CHECKING:  # A combo names its strategy, so these are built on the strategies.
+    from omniroute.routing.book import Combo
+    from omniroute.routing.plan import Candidate, Plan
+
+Pack = Literal["default", "ship-fast", "cost-saver", "quality-first", "offline-friendly", "reliability-first"]
+Factor = Literal["quota", "health", "costInv", "latencyInv", "taskFit", "stability", "connectionDensity", "reliability"]
 Column = Literal[
     "context_tokens", "vision", "tools", "input_price", "price", "quota", "in_flight", "uses", "mean_ms", "p95_ms",
     "spread_ms", "success", "samples",
 ]  # fmt: skip
 """A list with a value or `None` for each of the plan's candidates. `quota` is a share left and when that resets."""
 Reading = Literal[Column, "turn", "last_good", "pinned"]
-Read = Callable[[Reading, Plan], Any]
+Read = Callable[[Reading, "Plan"], Any]
 """Gives what is known outside the log's states, or `None`. Each answer is recorded with the decision."""
 Order = list[int]
 
@@ -44,9 +47,9 @@ class Scores(NamedTuple):
 
 @define
 class Contest:
-    plan: Plan
-    combo: Combo
-    candidates: Sequence[Candidate]
+    plan: "Plan"
+    combo: "Combo"
+    candidates: Sequence["Candidate"]
     entrants: list[int]
     """Their places in the plan."""
     facts: Facts

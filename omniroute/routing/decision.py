@@ -8,7 +8,7 @@ from omniroute.routing.contest import Contest, Facts, Order, Read, led_by
 from omniroute.routing.health import HealthBoard
 from omniroute.routing.options import ENSEMBLES
 from omniroute.routing.plan import AUTO_MODELS, Candidate, Plan, Planner, Skip
-from omniroute.routing.strategies import BY_MEMBER, STRATEGIES, due_for_handoff
+from omniroute.routing.strategies import STRATEGIES, due_for_handoff
 
 POLICY_VERSION = 1
 """Raise it with any change that could give another route for the same inputs."""
@@ -56,11 +56,11 @@ def decide(world: World, facts: Facts, now_ms: int, seed: int, read: Read) -> De
     if combo is None or len(available) < 2 or combo.strategy in ENSEMBLES:
         return Decision(route, plan, None)
     by_member: dict[int, list[int]] = {}
-    for index in available if plan.has_spare_keys and combo.strategy in BY_MEMBER else ():
+    for index in available if plan.has_spare_keys and STRATEGIES[combo.strategy].by_member else ():
         by_member.setdefault(plan.members[index], []).append(index)
     entrants = [own[0] for own in by_member.values()] or available
     contest = Contest(plan, combo, candidates, entrants, facts, now_ms, seed, read)
-    order = [entrants[entrant] for entrant in STRATEGIES[combo.strategy](contest)]
+    order = [entrants[entrant] for entrant in STRATEGIES[combo.strategy].order(contest)]
     if by_member:
         order = [index for first in order for index in by_member[plan.members[first]]]
     order, lead = _overruled(order, contest)

@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Strategy = Literal[
-    "priority", "fill-first", "weighted", "round-robin", "random", "strict-random", "p2c", "least-used",
-    "cost-optimized", "context-optimized", "lkgp", "headroom", "reset-window", "reset-aware", "quota-weighted",
-    "cache-optimized", "context-relay", "fusion", "pipeline", "auto",
-]  # fmt: skip
+from omniroute.routing.contest import Factor as Factor
+from omniroute.routing.contest import Pack as Pack
+from omniroute.routing.strategies import Strategy as Strategy
+
 ALIASES = {
     "usage": "least-used",
     "context": "context-optimized",
@@ -18,8 +17,6 @@ ALIASES = {
 ENSEMBLES = ("fusion", "pipeline")
 """These call several members for one answer."""
 AutoRule = Literal["rules", "score", "cost", "eco", "latency", "fast", "sla-aware", "sla", "lkgp"]
-Pack = Literal["default", "ship-fast", "cost-saver", "quality-first", "offline-friendly", "reliability-first"]
-Factor = Literal["quota", "health", "costInv", "latencyInv", "taskFit", "stability", "connectionDensity", "reliability"]
 
 _Count = Annotated[int, Meta(ge=1, le=100_000)]
 _Ms = Annotated[int, Meta(ge=0, le=3_600_000)]

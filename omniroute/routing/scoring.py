@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
-from omniroute.routing.contest import Contest, Order, Scores, highest_first, led_by
-from omniroute.routing.options import Factor, Pack
+from omniroute.routing.contest import Contest, Factor, Order, Pack, Scores, highest_first, led_by
 
 Values = list[float | None]
 WELL_MEASURED = 10

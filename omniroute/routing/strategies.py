@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from math import inf, log10
 from random import Random
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from omniroute.base.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from omniroute.routing.contest import Contest, Order, highest_first, led_by, lowest_first
-from omniroute.routing.options import Strategy
 from omniroute.routing.scoring import by_score
 
 SHORT_WINDOW_MS, LONG_WINDOW_MS = 5 * HOUR_MS, 7 * DAY_MS
@@ -161,27 +161,38 @@ def _draw(weights: Sequence[float], chance: Random) -> int:
     return min(bisect_right(edges, chance.random() * edges[-1]), len(edges) - 1)
 
 
-STRATEGIES: Mapping[Strategy, Callable[[Contest], Order]] = {
-    "priority": listed,
-    "fill-first": listed,
-    "weighted": weighted,
-    "round-robin": round_robin,
-    "random": at_random,
-    "strict-random": strict_random,
-    "p2c": two_choices,
-    "least-used": least_used,
-    "cost-optimized": cheapest,
-    "context-optimized": widest,
-    "lkgp": last_good,
-    "headroom": headroom,
-    "reset-window": soonest_reset,
-    "reset-aware": reset_aware,
-    "quota-weighted": quota_weighted,
-    "cache-optimized": by_prefix,
-    "context-relay": relay,
-    "fusion": listed,
-    "pipeline": listed,
-    "auto": auto,
+class Rule(NamedTuple):
+    order: Callable[[Contest], Order]
+    why_first: str
+    """For an explanation."""
+    by_member: bool = False
+    """Each member has one turn however many keys it has. Its other keys follow its first."""
+
+
+IN_ORDER = Rule(listed, "first in order that was available")
+STRATEGIES: Mapping[str, Rule] = {
+    "priority": IN_ORDER,
+    "fill-first": IN_ORDER,
+    "weighted": Rule(weighted, "drawn by weight"),
+    "round-robin": Rule(round_robin, "its turn had come", by_member=True),
+    "random": Rule(at_random, "drawn at random", by_member=True),
+    "strict-random": Rule(strict_random, "next in the shuffled deck", by_member=True),
+    "p2c": Rule(two_choices, "the better of two drawn at random"),
+    "least-used": Rule(least_used, "the least used"),
+    "cost-optimized": Rule(cheapest, "the lowest input price"),
+    "context-optimized": Rule(widest, "the largest context window"),
+    "lkgp": Rule(last_good, "the last to answer, or else first in order"),
+    "headroom": Rule(headroom, "the most quota left"),
+    "reset-window": Rule(soonest_reset, "the soonest quota reset"),
+    "reset-aware": Rule(reset_aware, "the best mix of quota left and time to its reset"),
+    "quota-weighted": Rule(quota_weighted, "drawn by quota left"),
+    "cache-optimized": Rule(by_prefix, "the prompt's prefix maps to it"),
+    "context-relay": Rule(relay, "first in order with quota to spare"),
+    "fusion": Rule(listed, "a voice of the panel"),
+    "pipeline": Rule(listed, "a stage of the pipeline"),
+    "auto": Rule(auto, "ranked first by the auto rule"),
 }
-BY_MEMBER = ("round-robin", "random", "strict-random")
-"""These give each member one turn however many keys it has. Its other keys follow its first."""
+if TYPE_CHECKING:
+    Strategy = str
+else:  # Validation, tools' schemas and the dashboard's menus all read this.
+    Strategy = Literal[tuple(STRATEGIES)]

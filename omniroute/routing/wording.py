@@ -5,6 +5,7 @@ from omniroute.providers.roster import FIRST_KEY
 from omniroute.routing.decision import Route
 from omniroute.routing.options import ENSEMBLES
 from omniroute.routing.plan import Candidate, Skip
+from omniroute.routing.strategies import IN_ORDER, STRATEGIES
 from omniroute.spend.attempts import AttemptEnded, Outcome
 
 _SKIPS: dict[Skip, str] = {
@@ -44,28 +45,6 @@ _LEADS = {
     "role": "it is marked as good at the request's role",
     "exploring": "picked at random, since little is measured of it",
 }
-_STRATEGIES = {
-    "weighted": "drawn by weight",
-    "round-robin": "its turn had come",
-    "random": "drawn at random",
-    "strict-random": "next in the shuffled deck",
-    "p2c": "the better of two drawn at random",
-    "least-used": "the least used",
-    "cost-optimized": "the lowest input price",
-    "context-optimized": "the largest context window",
-    "lkgp": "the last to answer, or else first in order",
-    "headroom": "the most quota left",
-    "reset-window": "the soonest quota reset",
-    "reset-aware": "the best mix of quota left and time to its reset",
-    "quota-weighted": "drawn by quota left",
-    "cache-optimized": "the prompt's prefix maps to it",
-    "context-relay": "first in order with quota to spare",
-    "fusion": "a voice of the panel",
-    "pipeline": "a stage of the pipeline",
-    "auto": "ranked first by the auto rule",
-}
-
-
 _REFUSALS = {
     "SECURITY_001": "a guardrail took it for a prompt injection",
     "guardrail_failed": "a guardrail failed",
@@ -95,7 +74,7 @@ def name_of(each: Candidate | AttemptEnded) -> str:
 
 
 def why_first(route: Route) -> str:
-    return _LEADS.get(route.lead) or _STRATEGIES.get(route.strategy or "", "first in order that was available")
+    return _LEADS.get(route.lead) or STRATEGIES.get(route.strategy or "", IN_ORDER).why_first
 
 
 def summary(route: Route, attempts: list[AttemptEnded]) -> str:
