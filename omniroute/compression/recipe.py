@@ -111,6 +111,12 @@ class Recipe:
         )
 
 
+def mode_of(steps: tuple[Step, ...]) -> Mode:
+    """The mode under which a compression combo is reported: the one that has the same engines."""
+    engines = {step.engine for step in steps}
+    return "rtk" if engines == {"rtk"} else "standard" if engines == {"caveman"} else "stacked"
+
+
 def _if_shorter(original: str, text: str, engine: str) -> Shortened:
     return (
         Shortened(text, engine)

@@ -16,7 +16,7 @@ from omniroute.base.clock import Clock, iso, new_id
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.keeper import Keeper
 from omniroute.compression.options import DEFAULT_PIPELINE, MODES, Pipeline, Values
-from omniroute.compression.recipe import Recipe
+from omniroute.compression.recipe import Recipe, mode_of
 from omniroute.compression.rtk.custom import FILE_NAMES, CustomFilter, load_filters
 from omniroute.compression.rtk.engine import built_in
 
@@ -173,7 +173,9 @@ class CompressionSettings(Keeper[Configured]):
         if (key := named.id if named else name) and key not in self._recipes:
             if named:
                 terse = named.output_mode_intensity if named.output_mode else None
-                self._recipes[key] = Recipe("stacked", named.pipeline, values, self._filters, named.id, terse)
+                self._recipes[key] = Recipe(
+                    mode_of(named.pipeline), named.pipeline, values, self._filters, named.id, terse
+                )
             elif name in MODES:
                 self._recipes[key] = Recipe.of_mode(name, values, self._filters)
         return self._recipes.get(key or "")

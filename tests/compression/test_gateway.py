@@ -98,9 +98,13 @@ async def test_the_strongest_choice_wins_and_a_trigger_leaves_earlier_turns_alon
         "POST", "/context/combos", {"name": "Terse", "pipeline": [{"engine": "caveman"}], "outputMode": True}
     )
     await daemon.api("PATCH", "/combos/c", {"config": {"compressionMode": "terse"}})
-    assert await chosen() == "stacked; source=combo"
+    assert await chosen() == "standard; source=combo"
     wish, *rest = provider.received[-1].body["messages"]
     assert "tersely" in wish["content"] and rest == history
+    for mode, engines in {"rtk": ["rtk", "rtk"], "stacked": ["rtk", "caveman"]}.items():
+        steps = [{"engine": engine} for engine in engines]
+        await daemon.api("POST", "/context/combos", {"name": f"my-{mode}", "pipeline": steps})
+        assert await chosen(f"my-{mode}") == f"{mode}; source=request-header"
     refused = await daemon.http.patch(
         "/api/settings/compression", json={"stackedPipeline": [{"engine": "rtk", "intensity": "full"}]}
     )

@@ -7,6 +7,8 @@ from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
+from attrs import frozen
+
 from omniroute.compression.failures import failing
 from omniroute.compression.rtk import folds, layouts, logs
 from omniroute.compression.rtk.commands import programs
@@ -15,8 +17,6 @@ from omniroute.compression.rtk.records import fold_json
 
 Intensity = Literal["minimal", "standard", "aggressive"]
 AGGRESSIVE_LINES = 120
-LEAST_PROGRESS_LINES = 3
-"""Of an unknown command: fewer may be what it had to say."""
 _BARS = r" *+(?:[━█▏▎▍▌▋▊▉╸╺ ]{12}|\d{1,3}%\|)[^\n]{0,160}?\d"
 _LOG_SIGN = re.compile(r"\n.{0,60}?\d\d:\d\d:\d\d.{0,40}?(?:INFO|DEBUG|info)\b")
 
@@ -34,39 +34,37 @@ class Options(NamedTuple):
         return id not in self.disabled and (not self.enabled or id in self.enabled)
 
 
+@frozen(eq=False, slots=False)
 class Filter:
-    """An entry of filters.toml. Its regexes are compiled when first used."""
+    """An entry of filters.toml, which says what each field means. Its regexes are compiled when first used."""
 
-    def __init__(
-        self,
-        id: str,
-        commands: str = "(?!)",
-        signs: Sequence[str] = (),
-        content: bool = False,
-        open: bool = False,
-        replace: Sequence[Sequence[str]] = (),
-        passes: Sequence[str] = (),
-        progress: Sequence[str] = (),
-        folds: Sequence[str] = (),
-    ) -> None:
-        self.id, self.commands, self.signs, self.content, self.open, self.folds = (
-            id,
-            commands,
-            signs,
-            content,
-            open,
-            folds,
-        )
-        self._replace, self._passes, self._progress = replace, passes, [*progress, *[_BARS] * (not content)]
+    id: str
+    commands: str = "(?!)"
+    signs: Sequence[str] = ()
+    content: bool = False
+    exact: bool = False
+    open: bool = False
+    meter: str | None = None
+    unwrap: str | None = None
+    replace: Sequence[Sequence[str]] = ()
+    passes: Sequence[str] = ()
+    progress: Sequence[str] = ()
+    least_progress: int = 1
+    folds: Sequence[str] = ()
+
+    def is_redrawn(self, text: str) -> bool:
+        """Whether a carriage return in it is a terminal's, rather than the user's own."""
+        return not self.content or (self.meter is not None and self.meter in text)
 
     def drop_noise(self, text: str) -> str:
+        text = _UNWRAPPERS[self.unwrap](text) if self.unwrap else text
         for pattern, replacement in self._edits:
             text = pattern.sub(replacement, text)
         return text
 
     @cached_property
     def _edits(self) -> list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]:
-        least = LEAST_PROGRESS_LINES if self.id == "general" else 1
+        least, progress = self.least_progress, [*self.progress, *[_BARS] * (not self.content)]
 
         def keep_failures(run: re.Match[str]) -> str:
             lines = run[0].split("\n")
@@ -77,9 +75,9 @@ class Filter:
             return re.compile(f"{line}(?:{line})*+", re.MULTILINE)
 
         return [
-            *((re.compile(pattern), replacement) for pattern, replacement in self._replace),
-            *([(runs_of(self._passes), "")] if self._passes else []),
-            *([(runs_of(self._progress), keep_failures)] if self._progress else []),
+            *((re.compile(pattern), replacement) for pattern, replacement in self.replace),
+            *([(runs_of(self.passes), "")] if self.passes else []),
+            *([(runs_of(progress), keep_failures)] if progress else []),
         ]
 
 
@@ -89,6 +87,7 @@ def built_in() -> dict[str, Filter]:
     return {id: Filter(id, **fields) for id, fields in entries.items()}
 
 
+_UNWRAPPERS: dict[str, Callable[[str], str]] = {"go_events": layouts.go_events}
 _FOLDS: dict[str, Callable[[str, Options], str]] = {
     "diff": lambda text, _: layouts.diff(text),
     "listing": lambda text, _: layouts.listing(text),
@@ -114,12 +113,12 @@ def compress(output: str, command: str | None, options: Options) -> tuple[str, s
         return _noted(output, own.apply(output))
     text = folds.without_colours("\n" + output.removeprefix("\ufeff"))
     chosen = [each for each in _choose(text, command) if options.allows(each.id)]
-    if not chosen or chosen[0].id == "file":
+    if not chosen or chosen[0].exact:
         return output, ""
     is_content = chosen[0].content
-    text = text if is_content and not (chosen[0].id == "json" and "% Total" in text) else folds.as_last_drawn(text)
+    text = folds.as_last_drawn(text) if chosen[0].is_redrawn(text) else text
     for each in chosen:
-        text = each.drop_noise(layouts.go_events(text) if each.id == "go-test" else text)
+        text = each.drop_noise(text)
     names = {name for each in chosen for name in each.folds} if options.intensity != "minimal" else set()
     if "json" in names and (folded := fold_json(text, every_row=not is_content)):
         return folded[1:], ""
@@ -155,8 +154,8 @@ def _noted(output: str, folded: str) -> tuple[str, str]:
 def _choose(text: str, command: str | None) -> list[Filter]:
     filters = built_in()
     chosen = list(_for_command(command)) if command else []
-    if any(each.id == "file" for each in chosen):
-        return [filters["file"]]
+    if exact := [each for each in chosen if each.exact]:
+        return exact
     if content := [each for each in chosen if each.content]:
         return content
     if not chosen or any(each.open for each in chosen):
