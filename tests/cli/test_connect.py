@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from omniroute.cli.client_settings import PLANS
 from omniroute.cli.jsonc import with_value
+from omniroute.cli.toml_edit import with_values
 
 
 async def test_every_client_gets_one_key_for_the_gateway_and_mcp(daemon, shell, tmp_path):
@@ -82,3 +83,16 @@ async def test_the_users_own_settings_stay_in_any_layout_and_our_stale_ones_go(d
     assert (new["sandbox_mode"], new["model"], new["model_provider"]) == ("read-only", "c", "omniroute")
     assert new["mcp_servers"]["omniroute"].keys() == {"command", "args", "env", *["timeout"] * ("timeout" in old)}
     assert "# Kept" in file.read_text() and "model_context_window" not in new
+
+
+@pytest.mark.parametrize("unclosed", ['"' + '\\"' * 200_000, "/* " * 200_000], ids=["string", "comment"])
+def test_what_is_never_closed_is_read_once(unclosed):
+    """Reading again from each quote or slash would take minutes."""
+    with pytest.raises(ValueError, match="line 2"):
+        with_value('{"a":\n' + unclosed, ["a"], 1)
+
+
+def test_a_doubled_carriage_return_is_refused_rather_than_mended_in_silence():
+    assert with_values("a = 1\r\nb = 2\r\n", {("a",): 3}) == "a = 3\r\nb = 2\r\n"
+    with pytest.raises(ValueError, match="line 1"):
+        with_values("a = 1\r\r\nb = 2\r\n", {("a",): 3})
