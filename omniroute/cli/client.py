@@ -9,12 +9,11 @@ from typing import Any
 
 from omniroute import __version__
 from omniroute.base.folder import StartupError
+from omniroute.base.limits import START_WITHIN_S
 from omniroute.cli.endpoint import Endpoint, Locator, NoDaemon, new_challenge
 from omniroute.cli.progress import waiting
 
 CONNECT_S = 10
-START_WITHIN_S = 45
-"""Long enough for a daemon that is stopping to use up its grace period."""
 
 
 class DaemonError(Exception):

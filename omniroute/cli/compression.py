@@ -15,7 +15,7 @@ _MODES = ["lite", "standard", "aggressive", "ultra", "rtk", "stacked"]
 
 
 def _filters() -> tuple[Any, list[str]]:
-    from omniroute.compression.rtk.custom import FILE_NAMES, is_trusted, load_filters
+    from omniroute.compression.rtk.filter_files import FILE_NAMES, is_trusted, load_filters
 
     folders, project, warnings = [Folder.from_environment(os.environ).rtk], Path(".rtk"), []
     if any((project / name).exists() for name in FILE_NAMES):

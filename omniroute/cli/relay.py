@@ -15,7 +15,7 @@ from actors import Child, supervised
 from omniroute import __version__
 from omniroute.base.clock import system_clock
 from omniroute.base.folder import StartupError
-from omniroute.base.limits import MAX_MESSAGE_BYTES
+from omniroute.base.limits import MAX_MESSAGE_BYTES, START_WITHIN_S
 from omniroute.cli.attachment import Attachment, attached
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.stdio import Stdio
@@ -23,7 +23,6 @@ from omniroute.mcp_server.heartbeat import Heartbeat
 
 FINISH_WITHIN_S = 30
 """How long accepted calls may still run after the end of input."""
-START_WITHIN_S = 45
 DAEMON_UNAVAILABLE = -32000
 INVALID_REQUEST = -32600
 _OWN_ID = "omniroute-relay"

@@ -17,8 +17,9 @@ from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.keeper import Keeper
 from omniroute.compression.options import DEFAULT_PIPELINE, MODES, Pipeline, Values
 from omniroute.compression.recipe import Recipe, mode_of
-from omniroute.compression.rtk.custom import FILE_NAMES, CustomFilter, load_filters
+from omniroute.compression.rtk.custom import CustomFilter
 from omniroute.compression.rtk.engine import built_in
+from omniroute.compression.rtk.filter_files import FILE_NAMES, load_filters
 
 logger = logging.getLogger(__name__)
 MAX_PIPELINES = 100

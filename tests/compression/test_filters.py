@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from omniroute.compression.rtk.custom import load_filters
+from omniroute.compression.rtk.filter_files import load_filters
 
 OUTPUT = b"".join(b"tick number %d\n" % n for n in range(20)) + b"Result: v12 shipped\n"
 FILTER = {

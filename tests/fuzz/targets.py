@@ -17,7 +17,7 @@ from omniroute.base import clock, jsonio
 from omniroute.base.errors import Refusal
 from omniroute.cli import jsonc, toml_edit
 from omniroute.compression import caveman, tree
-from omniroute.compression.rtk import custom, engine
+from omniroute.compression.rtk import engine, filter_files
 from omniroute.gateway.guardrails import injection, pii
 from omniroute.providers.price_file import PriceTable, read_price_file
 from omniroute.providers.proxy_pool import ProxyPool
@@ -102,7 +102,7 @@ def filters(file, output):
     name, content = ("filters.toml", file) if isinstance(file, str) else ("filters.json", json.dumps(file))
     with TemporaryDirectory() as folder:
         Path(folder, name).write_text(content, "utf-8", errors="replace")
-        loaded, _ = custom.load_filters([Path(folder)])
+        loaded, _ = filter_files.load_filters([Path(folder)])
     for each in loaded:
         each.matches("ship it", output := output.encode(errors="replace").decode())
         each.apply(output).encode()
@@ -184,7 +184,9 @@ TARGETS = {
     "rtk": Target(rtk, seeds.tool_outputs, ["compression/rtk/*.py"], TEXTS),
     "caveman": Target(prose, seeds.prose, ["compression/caveman.py"]),
     "tree": Target(trees, seeds.trees, ["compression/tree.py"]),
-    "filters": Target(filters, seeds.filters, ["compression/rtk/custom.py"], tuple[object, str]),
+    "filters": Target(
+        filters, seeds.filters, ["compression/rtk/custom.py", "compression/rtk/filter_files.py"], tuple[object, str]
+    ),
     "pii": Target(masking, seeds.personal_data, ["gateway/guardrails/pii.py"]),
     "jsonc": Target(json_settings, seeds.jsonc, ["cli/jsonc.py"]),
     "toml": Target(toml_settings, seeds.toml, ["cli/jsonc.py"]),
