@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, Literal
 
-import trio
 from attrs import frozen
 
 from omniroute.access.callers import Reach
 from omniroute.base.clock import Clock, iso
 from omniroute.base.errors import Refusal
 from omniroute.base.money import to_usd
+from omniroute.base.turns import in_turns
+from omniroute.providers.catalog import ABILITIES
 from omniroute.providers.roster import Roster
 from omniroute.routing.plan import AUTO_MODELS, Candidate
 from omniroute.routing.router import Router
@@ -26,6 +28,8 @@ _PURPOSES: dict[Capability, re.Pattern[str]] = {
     "audio": re.compile(r"whisper|transcribe|\b(tts|audio|realtime)\b"),
     "video": re.compile(r"\b(sora|veo)\b"),
 }
+_Abilities = tuple[Any, ...]
+_UNKNOWN: _Abilities = (None,) * len(ABILITIES)
 _STATUSES = {"CLOSED": "available", "HALF_OPEN": "degraded", "OPEN": "unavailable"}
 
 
@@ -69,45 +73,44 @@ class Offers:
     async def within(self, reach: Reach | None) -> list[Offer]:
         targets = await self._targets(reach)
         planner, _ = await self._router.world()
+        abilities = cache(partial(self._abilities, planner.roster))
 
-        def offers_of(names: list[str]) -> Iterator[Offer]:
-            for name in names:
-                with suppress(Refusal):
-                    plan = planner.plan(name, reach)
-                    members = [each for each in plan.candidates if not each.skipped]
-                    yield self._offer(
-                        name, "combo", plan.combo.created_ms if plan.combo else 0, members, planner.roster
-                    )
+        def of_combo(name: str) -> Offer | None:
+            with suppress(Refusal):
+                plan = planner.plan(name, reach)
+                members = [abilities(each.provider, each.model) for each in plan.candidates if not each.skipped]
+                return Offer(name, "combo", plan.combo.created_ms if plan.combo else 0, *_best(members))
+            return None
 
-        return [
-            *offers_of([combo.name for combo in planner.book.active()]),
-            *(self._offer(each.target, each.provider, 0, [each], planner.roster) for each in targets),
-            *offers_of(list(AUTO_MODELS)),
-        ]
+        models = await in_turns(
+            lambda each: Offer(each.target, each.provider, 0, *abilities(*each[:2]) or _UNKNOWN), targets
+        )
+        combos = await in_turns(of_combo, [combo.name for combo in planner.book.active()], at_once=10)
+        return list(filter(None, [*combos, *models, *await in_turns(of_combo, AUTO_MODELS, at_once=1)]))
 
     async def catalog(self, reach: Reach | None, provider: str | None, capability: Capability | None) -> dict[str, Any]:
-        targets, gauges, rows = await self._targets(reach, provider), self._router.gauges, []
+        targets, gauges = await self._targets(reach, provider), self._router.gauges
         (planner, health), now_ms = await self._router.world(), self._clock()
-        for number, each in enumerate(targets):
-            if number % 50 == 0:
-                await trio.lowlevel.checkpoint()
+
+        def row_of(each: Candidate) -> dict[str, Any] | None:
             purpose = next((name for name, words in _PURPOSES.items() if words.search(each.model.lower())), "chat")
-            if capability in (None, purpose):
-                offer = self._offer(each.target, each.provider, 0, [each], planner.roster)
-                rates = gauges.prices.rates(planner.roster, *each[:2], at_ms=now_ms, input_only=purpose == "embedding")
-                rows.append(
-                    {
-                        "id": each.target,
-                        "provider": each.provider,
-                        "capabilities": [purpose, *["vision"] * bool(offer.vision), *["tools"] * bool(offer.tools)],
-                        "status": _STATUSES[health.describe_breaker(each.provider, now_ms)["state"]],
-                        "context_length": offer.context_tokens,
-                        "pricing": {
-                            "inputPerMillion": to_usd(rates.input if rates else None),
-                            "outputPerMillion": to_usd(rates.output if rates else None),
-                        },
-                    }
-                )
+            if capability not in (None, purpose):
+                return None
+            context_tokens, _, vision, tools = self._abilities(planner.roster, *each[:2]) or _UNKNOWN
+            rates = gauges.prices.rates(planner.roster, *each[:2], at_ms=now_ms, input_only=purpose == "embedding")
+            return {
+                "id": each.target,
+                "provider": each.provider,
+                "capabilities": [purpose, *["vision"] * bool(vision), *["tools"] * bool(tools)],
+                "status": _STATUSES[health.describe_breaker(each.provider, now_ms)["state"]],
+                "context_length": context_tokens,
+                "pricing": {
+                    "inputPerMillion": to_usd(rates.input if rates else None),
+                    "outputPerMillion": to_usd(rates.output if rates else None),
+                },
+            }
+
+        rows = list(filter(None, await in_turns(row_of, targets)))
         asked = [each for each in planner.roster.all() if provider in (None, each.name) and each.usable_keys()]
         failures = [
             {"provider": each.name, "status": "unavailable"} for each in asked if gauges.catalog.lists.of(each).failed
@@ -126,14 +129,14 @@ class Offers:
             Candidate(provider, model) for provider, model in names if reach is None or reach.has_model(provider, model)
         ]
 
-    def _offer(self, name: str, owner: str, created_ms: int, members: list[Candidate], roster: Roster) -> Offer:
-        known = [(provider, each.model) for each in members if (provider := roster.get(each.provider))]
+    def _abilities(self, roster: Roster, provider_name: str, model: str) -> _Abilities | None:
+        if (provider := roster.get(provider_name)) is None:
+            return None
+        return tuple(self._router.gauges.catalog.ability(name, roster, provider, model) for name in ABILITIES)
 
-        def best(ability: str) -> Any:
-            values = [
-                self._router.gauges.catalog.ability(ability, roster, provider, model) for provider, model in known
-            ]
-            most = max((value for value in values if value is not None), default=None)
-            return None if most is False and None in values else most
 
-        return Offer(name, owner, created_ms, *map(best, ("context_tokens", "output_tokens", "vision", "tools")))
+def _best(members: list[_Abilities | None]) -> Iterator[Any]:
+    known = list(filter(None, members)) or [_UNKNOWN]
+    for values in zip(*known, strict=True):
+        most = max((value for value in values if value is not None), default=None)
+        yield None if most is False and None in values else most

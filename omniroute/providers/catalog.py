@@ -1,7 +1,8 @@
 """What is known of a model: the owner's word, its provider's list, our rules, then the synced and bundled lists."""
 
+import re
 import tomllib
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import lru_cache
 from importlib import import_module
 from importlib.resources import files
@@ -20,17 +21,24 @@ from omniroute.wire.target import Quirks
 
 CACHED_MODELS = 4096
 _RULES = tomllib.loads((files(__package__) / "quirks.toml").read_text("utf-8"))["rule"]
-_ABILITIES = ("context_tokens", "output_tokens", "vision", "tools")
+ABILITIES = ("context_tokens", "output_tokens", "vision", "tools")
+_CONDITIONS = ("presets", "kinds", "models")
+_PATTERNS = [[re.compile("|".join(map(translate, rule.get(key, "*")))) for key in _CONDITIONS] for rule in _RULES]
 
 
 @lru_cache(maxsize=CACHED_MODELS)
 def _by_rules(preset: str | None, kind: Kind, model: str) -> tuple[Quirks, ModelFacts]:
-    name, found = model.rpartition("/")[2].lower(), dict[str, Any](drop=[])
-    for rule in _RULES:
-        conditions = {"presets": preset or "", "kinds": kind, "models": name}
-        if all(any(fnmatchcase(value, glob) for glob in rule.get(key, "*")) for key, value in conditions.items()):
-            found |= {**rule, "drop": [*found["drop"], *rule.get("drop", ())]}
-    assert found.keys() <= {*conditions, *fields_dict(Quirks), *_ABILITIES}
+    values = preset or "", kind, model.rpartition("/")[2].lower()
+    return _merged(*(number for number, own in enumerate(_PATTERNS) if all(map(re.Pattern.match, own, values))))
+
+
+@lru_cache(maxsize=CACHED_MODELS)
+def _merged(*numbers: int) -> tuple[Quirks, ModelFacts]:
+    """Many models meet the same rules, and converting is the slow part."""
+    found = dict[str, Any](drop=[])
+    for rule in (_RULES[number] for number in numbers):
+        found |= {**rule, "drop": [*found["drop"], *rule.get("drop", ())]}
+    assert found.keys() <= {*_CONDITIONS, *fields_dict(Quirks), *ABILITIES}
     return msgspec.convert(found, Quirks), msgspec.convert(found, ModelFacts)
 
 
@@ -67,7 +75,7 @@ class ModelCatalog:
         return self.synced.content.get(vendor_of(provider), {}).get(model)
 
     def ability(self, name: str, roster: Roster, provider: Provider, model: str) -> Any:
-        """One of `_ABILITIES`, or `None` if nobody says."""
+        """One of `ABILITIES`, or `None` if nobody says."""
         ruled = _by_rules(provider.preset_name, provider.kind, model)[1]
         synced = self.synced_entry(provider, model)
         for facts in (roster.facts(provider.name, model), self.lists.facts(provider, model), ruled, synced):

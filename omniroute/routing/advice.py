@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from math import inf
 from random import Random
 from typing import Any
@@ -14,6 +15,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import Clock
 from omniroute.base.errors import Refusal, not_found
 from omniroute.base.money import to_usd
+from omniroute.base.turns import in_turns
 from omniroute.providers.roster import Task
 from omniroute.routing.book import NESTED, Combo
 from omniroute.routing.contest import Facts
@@ -174,10 +176,13 @@ class Advisor:
                     if not each.skipped or (unwell_too and each.until_ms and each.target not in found):
                         found[each.target] = each
         world = await self._router.world()
-        measured = [_speeds(self._sketch(each), self._breaker(world, each)) for each in found.values()]
+        measured = await in_turns(
+            lambda each: _speeds(self._sketch(each), self._breaker(world, each)), found.values(), at_once=10
+        )
+        scores = await in_turns(partial(_speed_score, _spans(measured), weights), measured)
         rows = [
-            {"provider": each.provider, "model": each.model, **_speed_score(own, measured, weights), "metrics": own}
-            for each, own in zip(found.values(), measured, strict=True)
+            {"provider": each.provider, "model": each.model, **score, "metrics": own}
+            for each, score, own in zip(found.values(), scores, measured, strict=True)
         ]
         unwell = {id(row) for row, each in zip(rows, found.values(), strict=True) if each.skipped}
         return sorted(rows, key=lambda row: (id(row) in unwell, row["score"] is None, -(row["score"] or 0)))
@@ -221,12 +226,20 @@ def _speeds(sketch: Sketch, breaker: str) -> dict[str, Any]:
     }
 
 
-def _speed_score(own: dict[str, Any], everyone: list[dict[str, Any]], weights: Mapping[str, float]) -> dict[str, Any]:
+def _spans(everyone: list[dict[str, Any]]) -> dict[str, tuple[Any, Any]]:
+    """The least and the most of each figure that anyone has."""
+    known = {name: [each[name] for each in everyone if each[name] is not None] for name in next(iter(everyone), ())}
+    return {name: (min(values), max(values)) for name, values in known.items() if values}
+
+
+def _speed_score(
+    spans: Mapping[str, tuple[Any, Any]], weights: Mapping[str, float], own: dict[str, Any]
+) -> dict[str, Any]:
     def against_best(name: str, *, lower_wins: bool = True) -> float | None:
         if own[name] is None:
             return None
-        known = [each[name] + 1 for each in everyone if each[name] is not None]
-        return float(min(known) / (own[name] + 1) if lower_wins else (own[name] + 1) / max(known))
+        least, most = spans[name]
+        return float((least + 1) / (own[name] + 1) if lower_wins else (own[name] + 1) / (most + 1))
 
     factors = {
         "ttft": against_best("avgTtftMs"),

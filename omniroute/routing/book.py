@@ -1,6 +1,7 @@
 """Combos: named lists of targets, as a state and its events."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, assert_never
 
 import msgspec
@@ -57,6 +58,10 @@ class ComboBook:
             raise not_found(f"No combo has the id or name {quoted(id_or_name)}.")
         return found
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.by_name)}
+
     def active(self) -> list[Combo]:
         return [combo for combo in self.by_name.values() if combo.active]
 
@@ -108,7 +113,7 @@ def describe_combo(combo: Combo, book: ComboBook, roster: Roster) -> dict[str, A
         "config": msgspec.to_builtins(combo.config),
         "isActive": combo.active,
         "isHidden": False,
-        "sortOrder": next((order for order, name in enumerate(book.by_name) if name == combo.name), 0),
+        "sortOrder": book.places.get(combo.name, 0),
         "version": 2,
         "createdAt": iso(combo.created_ms),
         "updatedAt": iso(combo.updated_ms),

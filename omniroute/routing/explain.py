@@ -1,6 +1,7 @@
 """Explains a request by rebuilding the states that its decision read, and deciding again."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from eventlog import EventLog, Record
@@ -8,6 +9,7 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.money import to_usd
+from omniroute.base.turns import in_turns
 from omniroute.compression.savings import Compressed
 from omniroute.routing.book import describe_combo
 from omniroute.routing.contest import Contest
@@ -110,10 +112,11 @@ class Explainer:
         if (position := await self._log.position_at(at_ms)) < self._log.horizon:
             raise invalid("at", "lies further back than events are kept (retentionDays)")
         planner, health = await self._router.world_at(Positions(position, position, position))
+        describe = partial(describe_combo, book=planner.book, roster=planner.roster)
         return {
             "at": iso(at_ms),
             "position": position,
-            "combos": [describe_combo(combo, planner.book, planner.roster) for combo in planner.book.by_name.values()],
+            "combos": await in_turns(describe, planner.book.by_name.values()),
             "circuitBreakers": [health.describe_breaker(each.name, at_ms) for each in planner.roster.all()],
             "rateLimits": health.describe_rests(at_ms),
         }

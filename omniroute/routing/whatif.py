@@ -13,7 +13,8 @@ from omniroute.access.callers import Caller
 from omniroute.base.clock import HOUR_MS, Clock, iso
 from omniroute.base.errors import Refusal, invalid
 from omniroute.base.money import to_usd
-from omniroute.routing.book import missing_in
+from omniroute.base.turns import in_turns
+from omniroute.routing.book import ComboBook, missing_in
 from omniroute.routing.combos import Combos, ComboSpec, StepSpec, check_nesting
 from omniroute.routing.contest import Facts
 from omniroute.routing.decision import World, decide
@@ -235,12 +236,11 @@ class Replayer:
         wanted = [book.require(policy.combo)] if policy.combo else list(book.by_name.values())
         if unused := change.unused():
             raise invalid("config", f"{', '.join(unused)} is not an option")
-        changed = [evolve(self._combos.changed(combo, change, book), active=True) for combo in wanted]
+        changed = await in_turns(lambda combo: evolve(self._combos.changed(combo, change, book), active=True), wanted)
         if not (changed := [combo for combo in changed if combo.strategy not in ENSEMBLES]):
             raise invalid(None, "There is no combo to replay. Fusion and pipeline make other calls, so they cannot be.")
         if policy.models and (missing := missing_in(changed[0], planner.roster)):
             raise invalid("models", f"{', '.join(missing)} is not set up")
-        for combo in changed:
-            book = book.having(combo)
+        book = ComboBook({**book.by_name, **{combo.name: combo for combo in changed}})
         check_nesting(book.by_name)
         return Planner(book, planner.roster), [combo.name for combo in changed]

@@ -4,6 +4,8 @@ from collections import Counter
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
+import trio
+
 from omniroute.access.callers import Caller
 from omniroute.access.keys import Keys
 from omniroute.access.settings import Settings
@@ -13,7 +15,7 @@ from omniroute.base.money import to_usd
 from omniroute.base.periods import window
 from omniroute.spend.budgets import Budgets
 from omniroute.spend.ledger import Ledger
-from omniroute.spend.usage import Totals, UsageBook, add_up, grouped
+from omniroute.spend.usage import FOR_EVER_MS, Totals, UsageBook, add_up, grouped
 
 Period = Literal["session", "day", "week", "month"]
 Grouping = Literal["model", "provider", "combo", "key", "day"]
@@ -40,8 +42,8 @@ class Reports:
         guard = self._budgets.state.by_caller.get(caller.id)
         return guard.since_ms if guard else self._started_ms
 
-    async def over(self, period: Period, caller: Caller, *by: str) -> list[Totals]:
-        return await self._usage.totals(self.start_of(period, caller), caller, by=by)
+    async def over(self, period: Period, caller: Caller, *by: str, **only: str) -> list[Totals]:
+        return await self._usage.totals(self.start_of(period, caller), caller, by=by, until_ms=FOR_EVER_MS, **only)
 
     async def cost(self, period: Period, caller: Caller) -> dict[str, Any]:
         rows = await self.over(period, caller, "provider", "model")
@@ -77,6 +79,7 @@ class Reports:
     async def every_standing(self, owner: Caller) -> list[dict[str, Any]]:
         found = [{"key": None, **each} for each in await self.standings(owner)]
         for key in self._keys.state.by_digest.values():
+            await trio.lowlevel.checkpoint()
             own = [each for each in self._budgets.of(key.caller) if each.holder == key.caller.id]
             found += [{"key": key.name, **await self._ledger.describe(budget)} for budget in own]
         return found
@@ -125,7 +128,7 @@ class Reports:
         return {"since": iso(since_ms), "by": by, "rows": listed, "total": describe(total)}
 
     async def prompt_cache(self, caller: Caller) -> dict[str, Any] | None:
-        total = add_up(await self.over("month", caller, "provider"))
+        total = add_up(await self.over("month", caller))
         if not total["answered"]:
             return None
         return {
@@ -144,7 +147,7 @@ class Reports:
         days, zone = {}, self._settings.state.time_zone
         while since_ms <= self._clock():
             until_ms = window("daily", zone, since_ms)[1]
-            if rows := await self._usage.totals(since_ms, caller, by=["provider"], until_ms=until_ms):
+            if rows := await self._usage.totals(since_ms, caller, until_ms=until_ms):
                 days[moment(since_ms).astimezone(ZoneInfo(zone)).date().isoformat()] = add_up(rows)
             since_ms = until_ms
         return days

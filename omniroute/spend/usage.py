@@ -1,6 +1,6 @@
 """Totals of requests, tokens and cost over any window, at a cost that does not grow with the log."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -8,12 +8,17 @@ from attrs import frozen
 from eventlog import EventLog
 from omniroute.access.callers import Caller
 from omniroute.base.clock import HOUR_MS
-from omniroute.spend.tables import SUBJECT, SUMS
+from omniroute.spend.tables import SUMS
 
 Totals = dict[str, Any]
 FOR_EVER_MS = 10**9 * HOUR_MS
 PAGE_ROWS = 500
-_SUMMED = ", ".join([*SUBJECT, *SUMS, "last_at_ms"])
+_MONEY = ("nano_usd", "unconfirmed_nano_usd")
+_SPANS = (
+    ("attempts", "since", "whole_from"),
+    ("usage_by_hour", "whole_from", "whole_until"),
+    ("attempts", "whole_until", "until"),
+)
 
 
 @frozen
@@ -21,17 +26,18 @@ class UsageBook:
     _log: EventLog
 
     async def totals(
-        self, since_ms: int, viewer: Caller, *, by: Sequence[str], until_ms: int = FOR_EVER_MS
+        self, since_ms: int, viewer: Caller, *, by: Sequence[str] = (), until_ms: int = FOR_EVER_MS, **only: str
     ) -> list[Totals]:
-        """Of what the viewer may see, dearest first."""
-        caller_id = None if viewer.sees_everyone else viewer.id
-        return await self._log.query(*await self._totals_query(since_ms, until_ms, caller_id, by))
+        """Of what the viewer may see, dearest first. `only` gives the values that columns must have."""
+        only |= {} if viewer.sees_everyone else {"caller_id": viewer.id}
+        rows = await self._log.query(*await self._totals_query(since_ms, until_ms, only, by, SUMS))
+        return [row for row in rows if row["last_at_ms"] is not None]
 
     async def spent(self, since_ms: int, caller_id: str | None) -> Totals:
-        """Exactly as of the log's position on return."""
-        return add_up(
-            await self._log.query_at_rest(*await self._totals_query(since_ms, FOR_EVER_MS, caller_id, ["combo"]))
-        )
+        """Exactly as of the log's position on return. Commits wait for it, so it adds up the money alone."""
+        only = {} if caller_id is None else {"caller_id": caller_id}
+        [row] = await self._log.query_at_rest(*await self._totals_query(since_ms, FOR_EVER_MS, only, (), _MONEY))
+        return {name: row[name] or 0 for name in _MONEY}
 
     async def request_times(self, caller: Caller, since_ms: int, most: int) -> list[int]:
         """When the caller's latest requests that reached a target ended, oldest first."""
@@ -60,7 +66,7 @@ class UsageBook:
             place |= {"at": page[-1]["start_ms"], "after": page[-1]["position"]}
 
     async def _totals_query(
-        self, since_ms: int, until_ms: int, caller_id: str | None, by: Sequence[str]
+        self, since_ms: int, until_ms: int, only: Mapping[str, str], by: Sequence[str], sums: Sequence[str]
     ) -> tuple[str, dict[str, Any]]:
         """Whole hours come from their totals. Only the hours in which the window starts and ends need finer rows."""
         hour_ms = since_ms - since_ms % HOUR_MS
@@ -68,16 +74,16 @@ class UsageBook:
         split = await self._log.query(earlier, {"start": hour_ms, "end": since_ms})
         whole_from = min(hour_ms + HOUR_MS * bool(split), until_ms)
         whole_until = max(until_ms - until_ms % HOUR_MS, whole_from)
-        sql = f"""SELECT {", ".join(by)}, {", ".join(f"sum({name}) AS {name}" for name in SUMS)},
-                    max(last_at_ms) AS last_at_ms FROM (
-                    SELECT {_SUMMED} FROM attempts WHERE start_ms >= :since AND start_ms < :whole_from
-                    UNION ALL SELECT {_SUMMED} FROM usage_by_hour
-                        WHERE start_ms >= :whole_from AND start_ms < :whole_until
-                    UNION ALL SELECT {_SUMMED} FROM attempts WHERE start_ms >= :whole_until AND start_ms < :until
-                ) AS spans WHERE :caller IS NULL OR caller_id = :caller
-                GROUP BY {", ".join(by)} ORDER BY sum(nano_usd) DESC, {", ".join(by)}"""
+        columns, groups = ", ".join([*by, *sums, "last_at_ms"]), ", ".join(by)
+        wanted = "".join(f" AND {column} = :{column}" for column in only)
+        spans = " UNION ALL ".join(
+            f"SELECT {columns} FROM {table} WHERE start_ms >= :{start} AND start_ms < :{end}{wanted}"
+            for table, start, end in _SPANS
+        )
+        totals = ", ".join([*by, *(f"sum({name}) AS {name}" for name in sums), "max(last_at_ms) AS last_at_ms"])
+        grouping = f"GROUP BY {groups} ORDER BY sum(nano_usd) DESC, {groups}" if by else ""
         bounds = {"since": since_ms, "whole_from": whole_from, "whole_until": whole_until, "until": until_ms}
-        return sql, {**bounds, "caller": caller_id}
+        return f"SELECT {totals} FROM ({spans}) AS spans {grouping}", {**bounds, **only}
 
 
 def add_up(rows: Iterable[Totals]) -> Totals:

@@ -120,11 +120,7 @@ async def omniroute_create_combo(
 async def omniroute_get_combo_metrics(combos: Combos, reports: Reports, caller: Caller, *, combo_id: str) -> Result:
     """Report a combo's last 30 days, in all and by model and key. Rates are percentages."""
     combo = combos.state.require(combo_id)
-    rows = [
-        row
-        for row in await reports.over("month", caller, "combo", "provider", "model", "key_name")
-        if row["combo"] == combo.name
-    ]
+    rows = await reports.over("month", caller, "provider", "model", "key_name", combo=combo.name)
     total = add_up(rows)
     by_target = {
         (seat := seat_of(row["provider"], row["key_name"], row["model"])): {

@@ -7,6 +7,7 @@ from msgspec import Meta
 from omniroute.access.callers import OWNER, Caller
 from omniroute.access.settings import ProfileName, Settings
 from omniroute.base.clock import iso
+from omniroute.base.turns import in_turns
 from omniroute.gateway.cache import ResponseCache
 from omniroute.gateway.checkup import Checkup
 from omniroute.gateway.vitals import Vitals
@@ -16,6 +17,7 @@ from omniroute.spend.reports import Reports, ratio
 from omniroute.spend.usage import add_up
 from omniroute.tools.declaration import Result, SoftFailure, facts_named, tool
 
+_POOLS_AT_ONCE = 3
 _NO_POOL = SoftFailure("not_found", error="No provider has that name.")
 
 
@@ -32,7 +34,8 @@ async def omniroute_check_quota(
 ) -> Result:
     """Report what each provider key has left, by its last rate-limit headers. Unknown is null."""
     field, wanted = ("connectionId", connection_id) if connection_id else ("provider", provider)
-    rows = [pools.quota(each, key) for each in pools.all() for key in each.usable_keys()]
+    keys = [(each, key) for each in pools.all() for key in each.usable_keys()]
+    rows = await in_turns(lambda pair: pools.quota(*pair), keys, at_once=_POOLS_AT_ONCE)
     rows = [row for row in rows if not wanted or row[field] == wanted]
     filters = {"provider": provider, "connectionId": connection_id}
     return {
@@ -44,7 +47,7 @@ async def omniroute_check_quota(
 @tool("read:health", phase=2)
 async def omniroute_get_provider_metrics(pools: Pools, reports: Reports, *, provider: str) -> Result:
     """Report a provider's last day: success, latency percentiles, breaker and quota."""
-    total = add_up(row for row in await reports.over("day", OWNER, "provider") if row["provider"] == provider)
+    total = add_up(await reports.over("day", OWNER, provider=provider))
     judged = total["answered"] + total["failed"]
     return {
         "provider": provider,
@@ -79,7 +82,7 @@ async def omniroute_pool_status(pools: Pools, *, provider: str | None = None) ->
         return {
             "totalPools": len(every),
             "providers": [each.name for each in every],
-            "pools": list(map(pools.stats, every)),
+            "pools": await in_turns(pools.stats, every, at_once=_POOLS_AT_ONCE),
         }
     return {"provider": provider, "stats": pools.stats(found)} if (found := pools.find(provider)) else _NO_POOL
 
@@ -101,7 +104,7 @@ async def omniroute_pool_sessions(pools: Pools, *, provider: str) -> Result:
 async def omniroute_pool_health(pools: Pools, *, provider: str | None = None) -> Result:
     """Grade providers as healthy, degraded or down, with the reasons."""
     names = [each.name for each in pools.all()] if provider is None else [provider]
-    return {"checkedAt": iso(pools.clock()), "providers": list(map(pools.grade, names))}
+    return {"checkedAt": iso(pools.clock()), "providers": await in_turns(pools.grade, names, at_once=_POOLS_AT_ONCE)}
 
 
 @tool("write:resilience", effect="changes")

@@ -19,6 +19,7 @@ from . import (
     history_workloads,
     plugin_workloads,
     storage_workloads,
+    sweep,
 )
 from .http_client import Connection
 from .mcp_client import HttpClient, StdioClient
@@ -134,6 +135,7 @@ WORKLOADS = {
     },
     "flat-memory": Workload(endurance_workloads.flat_memory, "MB", endurance_workloads.FLAT_PARTS),
     "dashboard": Workload(dashboard_workloads.pages, "median ms", dashboard_workloads.PARTS),
+    "sweep": Workload(sweep.workload, "ms", sweep.PARTS),
     "disk": Workload(storage_workloads.disk, "bytes a request"),
     "huge-log": Workload(storage_workloads.huge_log, "", storage_workloads.HUGE_PARTS),
     "compress": Workload(compression_workloads.throughput, "MB/s", compression_workloads.SIZES),

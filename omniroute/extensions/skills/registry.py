@@ -119,7 +119,7 @@ class Skills(Keeper[Book]):
         if not caller.is_owner:
             raise Refusal(403, "AUTH_SCOPE", "Only the owner may add a skill that runs a command.")
         definition, bundle, sha256 = await take_in(path, FILE, Definition)
-        definition.check(bundle)
+        await trio.to_thread.run_sync(definition.check, bundle)
         if same := next((each for each in self.state.of(key_id).values() if each.sha256 == sha256), None):
             await self._shelf.put(same.shelf_name, sha256, bundle)  # Mends a copy that was changed.
             return same

@@ -1,8 +1,11 @@
 """Combos."""
 
+from functools import partial
+
 from quart import Blueprint, Response
 
 from omniroute.base.errors import Refusal
+from omniroute.base.turns import in_turns
 from omniroute.providers.registry import Providers
 from omniroute.routing.book import Combo, describe_combo
 from omniroute.routing.combos import Combos, ComboSpec
@@ -35,7 +38,8 @@ def routes(combos: Combos, providers: Providers) -> Blueprint:
     @api.get("/combos")
     async def list_combos() -> Response:
         found = list(combos.state.by_name.values())
-        return json({"combos": list(map(record, page(found))), "total": len(found)})
+        rows = await in_turns(partial(describe_combo, book=combos.state, roster=providers.state), page(found))
+        return json({"combos": rows, "total": len(found)})
 
     @api.post("/combos")
     async def create_combo() -> Response:

@@ -10,6 +10,7 @@ from omniroute.access.keys import Keys, KeySpec, describe_key
 from omniroute.access.scopes import Rank
 from omniroute.base import jsonio
 from omniroute.base.clock import Clock, moment
+from omniroute.base.turns import in_turns
 from omniroute.web.rest import body, caller, json, page
 
 
@@ -26,7 +27,7 @@ def routes(keys: Keys, clock: Clock) -> Blueprint:
     @api.get("/keys")
     async def list_keys() -> Response:
         found = list(keys.state.by_digest.values())
-        return json({"keys": [describe_key(key) for key in page(found)], "total": len(found), "allowKeyReveal": False})
+        return json({"keys": await in_turns(describe_key, page(found)), "total": len(found), "allowKeyReveal": False})
 
     @api.post("/keys")
     async def create_key() -> Response:

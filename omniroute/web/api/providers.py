@@ -4,6 +4,7 @@ from typing import Any
 
 from quart import Blueprint, Response, request
 
+from omniroute.base.turns import in_turns
 from omniroute.providers.registry import Providers
 from omniroute.providers.roster import Provider, ProviderKey
 from omniroute.providers.specs import (
@@ -84,7 +85,8 @@ def routes(providers: Providers, health: Health, pools: Pools) -> Blueprint:
 
     @api.get("/models")
     async def list_models() -> Response:
-        return json({"models": [describe_model(*entry) for entry in sorted(providers.state.models.items())]})
+        models = providers.state.models
+        return json({"models": await in_turns(lambda target: describe_model(target, models[target]), sorted(models))})
 
     @api.patch("/models")
     async def declare_model() -> Response:

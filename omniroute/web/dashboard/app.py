@@ -46,13 +46,13 @@ def routes(sign_in: SignIn, port: int) -> list[Blueprint]:
     async def enter() -> Response:
         if (given := sign_in.redeem(request.args.get("code", ""))) is None:
             raise Refusal(401, "AUTH_001", f"This link has been used, or is over five minutes old. {_CURE}")
-        reply = draw("sign_in", csrf_token=given.csrf_token, signed_in=False)
+        reply = await draw("sign_in", csrf_token=given.csrf_token, signed_in=False)
         reply.set_cookie(cookie_name, given.cookie, VISIT_LIFE_MS // 1000, path=ROOT, httponly=True, samesite="Strict")
         return reply
 
     @pages.post("/sign-out")
     async def leave() -> Response:
-        reply = draw("refusal", message=f"You are signed out. {_CURE}", signed_in=False)
+        reply = await draw("refusal", message=f"You are signed out. {_CURE}", signed_in=False)
         reply.delete_cookie(cookie_name, path=ROOT)
         return reply
 
@@ -71,7 +71,7 @@ def routes(sign_in: SignIn, port: int) -> list[Blueprint]:
 
     @pages.errorhandler(Exception)
     async def refuse(error: Exception) -> Response:
-        return draw_refusal(refusal_of(error))
+        return await draw_refusal(refusal_of(error))
 
     @pages.after_request
     async def protect(reply: Response) -> Response:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import trio
 from attrs import Factory, frozen
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from quart import Response, request
@@ -63,9 +64,11 @@ def _templates() -> Environment:
     return templates
 
 
-def draw(template: str, status: int = 200, /, **facts: Any) -> Response:
+async def draw(template: str, status: int = 200, /, **facts: Any) -> Response:
+    """In a thread, since compiling a template or filling a long table takes tens of milliseconds."""
     shared = {"sent": Form(), "done": None, "result": None, "path": request.path, "signed_in": True}
-    return Response(_templates().get_template(f"{template}.html").render(shared | facts), status)
+    text = await trio.to_thread.run_sync(lambda: _templates().get_template(f"{template}.html").render(shared | facts))
+    return Response(text, status)
 
 
 @frozen
@@ -76,7 +79,7 @@ class PageServer:
         if request.method != "POST":
             done = self._notices.get(id := request.args.get("done", ""))
             self._notices.remove(id)
-            return draw(shown.template, **await shown.gather(**parts), done=done)
+            return await draw(shown.template, **await shown.gather(**parts), done=done)
         form, status, result = Form(await request.form), 200, None
         try:
             if (action := shown.actions.get(form.required("do"))) is None:
@@ -87,8 +90,8 @@ class PageServer:
         except Exception as error:
             form.refusal = as_refusal(error)
             status = form.refusal.status
-        return draw(shown.template, status, **await shown.gather(**parts), sent=form, result=result)
+        return await draw(shown.template, status, **await shown.gather(**parts), sent=form, result=result)
 
 
-def draw_refusal(refusal: Refusal) -> Response:
-    return draw("refusal", refusal.status, message=refusal.message, signed_in=refusal.status != 401)
+async def draw_refusal(refusal: Refusal) -> Response:
+    return await draw("refusal", refusal.status, message=refusal.message, signed_in=refusal.status != 401)

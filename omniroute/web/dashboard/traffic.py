@@ -50,7 +50,7 @@ async def live() -> Response:
     """The overview's figures, unless nothing has happened since the page's last look."""
     if (status := await api("GET", "/status"))["logPosition"] == request.args.get("seen", type=int):
         return Response("", 204)
-    return draw("live", **await _gather_live(status))
+    return await draw("live", **await _gather_live(status))
 
 
 @page("/requests")
