@@ -1,7 +1,7 @@
 """Answers JSON-RPC messages for every transport. The SDK validates them and negotiates versions."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 import mcp_types as types
@@ -120,11 +120,16 @@ class _Exchange:
             await self.notify("notifications/progress", params)
 
 
-class _Asked(NamedTuple):
-    """A call's arguments go round the SDK, since the tool's own check is kinder and names the field."""
+@define
+class _Asked:
+    """Arguments go round the SDK, since the tool's own check is kinder and names the field.
+
+    So does the result, which the SDK would only copy several times over.
+    """
 
     client: Client
     arguments: object
+    result: object = None
 
 
 class McpServer:
@@ -219,6 +224,8 @@ class McpServer:
             if request.method == "tools/call":
                 await self._toolbox.note_malformed(params.get("name"), asked.arguments, caller)
             raise
+        if "structuredContent" in result:
+            result["structuredContent"] = asked.result
         if request.method == "initialize":
             conversation.version = result["protocolVersion"]
         return result
@@ -235,14 +242,17 @@ class McpServer:
     async def _call_tool(
         self, context: ServerRequestContext[_Asked], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        asked = context.lifespan_context
         try:
-            client, arguments = context.lifespan_context
-            output = await self._toolbox.call(params.name, {} if arguments is None else arguments, client)
+            output = await self._toolbox.call(
+                params.name, {} if asked.arguments is None else asked.arguments, asked.client
+            )
         except Refusal as refusal:
             misuse = refusal.code in ("invalid_arguments", "tool_not_found")
             text = f"MCP error {types.INVALID_PARAMS}: " if misuse else "Error: "
             return types.CallToolResult(content=[types.TextContent(text=text + refusal.message)], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=output.text)], structured_content=output.result)
+        asked.result = output.result
+        return types.CallToolResult(content=[types.TextContent(text=output.text)], structured_content={})
 
 
 def _narrowed_by(meta: Mapping[str, Any], caller: Caller) -> Caller:

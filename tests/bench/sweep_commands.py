@@ -18,8 +18,8 @@ SCRIPT = """
     budget set --daily-usd 100000; budget clear-guard owner; settings set mcpEnabled true
     compression enable; compression set enabled=true; compression disable; mcp restart; mcp disable; mcp enable
     sources set local-corpus rootPath={home}/documents; sources remove local-corpus
-    plugins new {home}/fresh; plugins install {home}/fresh; approvals approve {waiting}; plugins activate fresh
-    plugins config fresh; plugins deactivate fresh; plugins uninstall fresh
+    plugins new {home}/fresh; plugins install {home}/fresh; approvals approve {waiting}; plugins activate keep-private
+    plugins config keep-private; plugins deactivate keep-private; plugins uninstall keep-private
     skills add {skill}; approvals approve {waiting}; skills disable job; skills enable job; skills run job
     approvals revoke {approved}; skills remove job
     agents sources jules; agents create jules acme/app {line} --approve-plan; agents status {task}

@@ -19,6 +19,7 @@ from omniroute.base import jsonio
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal
 from omniroute.base.faults import as_refusal
+from omniroute.base.turns import in_turns
 from omniroute.mcp_server.duplex import serve_duplex
 from omniroute.mcp_server.protocol import Conversation, McpServer
 from omniroute.mcp_server.switchboard import Line, Switchboard
@@ -112,9 +113,9 @@ class Sockets:
             records = await (self._log.read(after=position, upto=end) if position < end else self._log.follow(position))
         except DamagedEvent as damage:
             records = await self._log.read(after=position, upto=damage.position - 1)
-            return {"events": list(map(self._describe, records)), "damaged": str(damage)}, damage.position
+            return {"events": await in_turns(self._describe, records), "damaged": str(damage)}, damage.position
         reached = records[-1].position if records else max(end, position + 1)
-        return {"events": list(map(self._describe, records))}, reached
+        return {"events": await in_turns(self._describe, records)}, reached
 
     async def _greet(self) -> tuple[Hello, Callable[[], Caller]]:
         scope = cast(Any, websocket.scope)
