@@ -195,9 +195,14 @@ class Advisor:
         if decision.contest is None or not (decision.contest.drew or route.strategy == "auto"):
             return {each.seat: 1 for each in route.available[:1]}
         firsts = Counter[str]()
-        for seed in Random(0).sample(range(2**32), DRAWS):
-            firsts.update(each.seat for each in self._router.preview(world, facts, seed).route.available[:1])
+        # The seeds that make `auto` explore come first. After one that draws nothing, the rest all give its route.
+        for done, seed in enumerate(sorted(Random(0).sample(range(2**32), DRAWS), key=lambda seed: seed % 10_000)):
             await trio.lowlevel.checkpoint()
+            route, _, contest = self._router.preview(world, facts, seed)
+            drew = contest is not None and contest.drew
+            firsts.update({each.seat: 1 if drew else DRAWS - done for each in route.available[:1]})
+            if not drew:
+                break
         return {seat: count / DRAWS for seat, count in firsts.items()}
 
     def _usd(self, plan: Plan, candidate: Candidate, usage: Usage) -> float | None:

@@ -19,6 +19,7 @@ from tests.support.isolation import enter_loopback_namespace
 from .results import Result, expect
 from .sweep_commands import commands
 from .sweep_doors import NOT_TIMED, http, pages, rest, stdio
+from .sweep_probe import LEAST_MS
 from .sweep_stage import Stage
 
 DOORS = {"stdio": stdio, "http": http, "rest": rest, "pages": pages, "cli": partial(commands, not_timed=NOT_TIMED)}
@@ -64,7 +65,7 @@ def report(usual, large, shown):
     }.items():
         yield f"\n{title:50}" + "".join(f"{it:>9}" for it in ("CPU ms", "at 10x", "ratio", "hold ms", "at 10x"))
         yield from map(line, sorted(large, key=rank, reverse=True)[:shown])
-    yield "\nMedian CPU ms"
+    yield f"A hold under {LEAST_MS} ms shows as 0.\n\nMedian CPU ms"
     for door in dict.fromkeys(door for door, _ in large):
         small, big = (statistics.median(it.cpu_ms for it in of_door(each, door)) for each in (usual, large))
         yield f"{f'{door}, {len(of_door(large, door))} entries':50}{small:9.1f}{big:9.1f}"

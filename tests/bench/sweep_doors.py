@@ -15,7 +15,7 @@ from tests.support.every_tool import call_every_tool
 from tests.support.extensions import skill_folder
 from tests.support.mcp import Session
 from tests.support.processes import initialize, rpc, tool_call
-from tests.support.services import TOKEN
+from tests.support.services import TOKEN, Notion
 
 READS = 3
 """How often a call that changes nothing is made."""
@@ -23,7 +23,7 @@ READS = 3
 
 def sized_arguments(stage):
     text, query, members = stage.text(), " ".join(stage.words[: 3 * stage.scale]), stage.members(10 * stage.scale)
-    block = {"type": "paragraph", "paragraph": {"rich_text": [{"text": {"content": text[:1000]}}]}}
+    block = {"id": Notion.PAGE, "type": "paragraph", "paragraph": {"rich_text": [{"text": {"content": text[:1000]}}]}}
     return {
         "route_request": {"messages": stage.messages()},
         "create_combo": {"models": [dict(zip(("provider", "model"), it.split("/"), strict=True)) for it in members]},

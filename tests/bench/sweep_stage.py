@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import httpx2
 import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -60,10 +61,12 @@ class Stage(Daemon):
                     await trio.sleep(0.1)
             await trio.to_thread.run_sync(let_settle, self.process.pid)
             self.token = self.folder.read_owner_token()
-            self.http = self.client(self.token)
-            self.http.timeout = 120
-            with notes.open() as self.holds:
-                yield
+            headers = {"authorization": f"Bearer {self.token}"}
+            async with httpx2.AsyncClient(
+                base_url=self.url, headers=headers, timeout=300, trust_env=False
+            ) as self.http:
+                with notes.open() as self.holds:
+                    yield
         finally:
             self.process.terminate()
             with trio.CancelScope(shield=True):
@@ -79,7 +82,7 @@ class Stage(Daemon):
         """Keeps the least CPU time and the longest hold, so a first use shows in the hold alone."""
         self.holds.read()
         spent = []
-        while len(spent) < times and sum(spent) < 500:
+        while len(spent) < times and sum(spent[1:]) < 500:
             before = self.cpu_ms()
             result = await action()
             await trio.sleep(0.003)
