@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from math import inf
 from random import Random
 from typing import Any
@@ -93,25 +93,28 @@ class Advisor:
             decision = self._router.preview(world, facts := facts._replace(model=active[0].name))
         route, odds = decision.route, await self._odds(world, facts, decision)
         path = sorted(route.available, key=lambda each: -odds.get(each.seat, 0))
-        costs = [self._usd(decision.plan, each, usage) for each in path]
+        costs = await in_turns(lambda each: self._usd(decision.plan, each, usage), path)
         known, together = [cost for cost in costs if cost is not None], route.strategy in ENSEMBLES
+        meters_of = cache(partial(self._router.gauges.meters, self._clock()))
+
+        def describe(each: Candidate, cost: float | None) -> dict[str, Any]:
+            meter = meters_of(each.provider).get(each.seat)
+            quota = meter.quota(self._clock()) if meter else None
+            return {
+                "provider": each.provider,
+                "model": each.model,
+                "key": each.key,
+                "probability": round(odds.get(each.seat, 0), 2),
+                "estimatedCost": cost,
+                "healthStatus": self._breaker(world, each),
+                "quotaAvailable": quota and round(100 * quota.left, 1),
+            }
+
         return {
             "combo": route.combo,
             "strategy": route.strategy,
             "reason": why_first(route) if path else None,
-            "simulatedPath": [
-                {
-                    "provider": each.provider,
-                    "model": each.model,
-                    "key": each.key,
-                    "probability": round(odds.get(each.seat, 0), 2),
-                    "estimatedCost": cost,
-                    "healthStatus": self._breaker(world, each),
-                    "quotaAvailable": (quota := self._router.gauges.meter(each.seat).quota(self._clock()))
-                    and round(100 * quota.left, 1),
-                }
-                for each, cost in zip(path, costs, strict=True)
-            ],
+            "simulatedPath": await in_turns(lambda pair: describe(*pair), zip(path, costs, strict=True)),
             "skipped": [
                 {"model": each.target, "reason": skip_reason(each)} for each in route.candidates if each.skipped
             ],
