@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -69,6 +69,8 @@ class EventLog:
         """Events up to here may have expired."""
         self.kept: dict[str, StateKept] = {}
         """By stream, the state that its expired events added up to."""
+        self.progress = (0, 0)
+        """How many events the running `verify` or `rebuild` has passed, and of how many. Each table is one pass."""
         self.maintenance = trio.Lock()
         """Held by what deletes events, and by what needs all of them."""
         self.projections = projections
@@ -87,11 +89,9 @@ class EventLog:
             self.horizon = last.event.upto
         async for page in self.pages(stream="kept"):
             self.kept.update({record.event.stream: record.event for record in page})
-        for projection in self.projections:
-            if self.store.adopt(projection):
-                self._live_tables[projection.table] = projection
-            else:
-                await self._rebuild(projection, compare=False)
+        self._live_tables = {each.table: each for each in self.projections if self.store.adopt(each)}
+        if stale := [each for each in self.projections if each.table not in self._live_tables]:
+            await self._rebuild(stale, compare=False)
         task_status.started()
         while True:
             if self.fault:
@@ -166,12 +166,7 @@ class EventLog:
             Record(position, at_ms, event) for position, (event, _) in enumerate(batch.events, self.position + 1)
         ]
         rows = [self.codec.encode(at, at_ms, packed) for at, (_, packed) in enumerate(batch.events, self.position + 1)]
-        kinds = {type(event) for event, _ in batch.events}
-        cells = {
-            table: projection.project(records)
-            for table, projection in self._live_tables.items()
-            if not kinds.isdisjoint(projection.rows)
-        }
+        cells = _project(self._live_tables, records)
         for table, keys in batch.deletions.items():
             cells.setdefault(table, []).extend(keys)
         if batch.sync:
@@ -245,7 +240,7 @@ class EventLog:
 
     async def verify(self) -> Verified:
         """Check the file, and that every event is there or has expired, matches its checksum and can be read."""
-        async with self.maintenance:
+        async with self._maintaining():
             problems = await self.in_reader(self.store.problems)
             position = count = unexplained = 0
             last = self.position
@@ -254,6 +249,7 @@ class EventLog:
                 return self.store.read(after=position, upto=last, limit=PAGE_EVENTS)
 
             while len(problems) < MAX_PROBLEMS and (rows := await self.in_reader(next_rows)):
+                self.progress = (position, last)
                 for row in rows:
                     unexplained += max(0, min(row.position - 1, self.horizon) - position)
                     if (first_missing := max(position, self.horizon) + 1) < row.position:
@@ -270,46 +266,60 @@ class EventLog:
 
     async def rebuild(self, *, dry_run: bool = False) -> list[Rebuilt]:
         """Derive every projection again while appends go on, and drop the snapshots. A dry run only compares."""
-        async with self.maintenance:
-            rebuilt = [await self._rebuild(each, compare=True, dry_run=dry_run) for each in self.projections]
+        async with self._maintaining():
+            rebuilt = await self._rebuild(self.projections, compare=True, dry_run=dry_run)
             if not dry_run:
                 await self.drop_snapshots(None, self.position)
                 self.rebuilds += 1
         return rebuilt
 
-    async def _rebuild(self, projection: Projection, *, compare: bool, dry_run: bool = False) -> Rebuilt:
-        draft = await self.in_writer(lambda: self.store.create_draft(projection))
-        streams = {self.codec.type_of(cls).stream for cls in projection.rows}
-        stream = streams.pop() if len(streams) == 1 else None
+    @asynccontextmanager
+    async def _maintaining(self) -> AsyncIterator[None]:
+        async with self.maintenance:
+            self.progress = (0, 0)
+            try:
+                yield
+            finally:
+                self.progress = (0, 0)
 
-        def fill(page: list[Record[Any]]) -> int:
-            self.store.commit((), {draft: projection.project(page)}, (), sync=False)
-            return page[-1].position
+    async def _rebuild(
+        self, projections: Sequence[Projection], *, compare: bool, dry_run: bool = False
+    ) -> list[Rebuilt]:
+        """One pass over the events fills a draft of each."""
+        drafts = {await self.in_writer(partial(self.store.create_draft, each)): each for each in projections}
+
+        async def fill(cells: dict[str, list[Cells]]) -> None:
+            self.store.commit((), cells, (), sync=False)
+            if self.store.upkeep_due():
+                await trio.to_thread.run_sync(self.store.upkeep)
 
         async for page in self.pages(stream="expiry"):  # First, since they stand for the oldest events.
-            totals = filter(None, (record.event.totals.get(projection.table) for record in page))
-            cells = {draft: [row for each in totals for row in each.fitted_to(projection)]}
-            await self.in_writer(partial(self.store.commit, (), cells, (), sync=False))
+            for totals in (record.event.totals for record in page):
+                async with self._writing:
+                    await fill({it: totals[of.table].fitted_to(of) for it, of in drafts.items() if of.table in totals})
         position = 0
-        async for page in self.pages(stream=stream):
+        async for page in self.pages():
             async with self._writing:
-                position = fill(page)
-                if self.store.upkeep_due():
-                    await trio.to_thread.run_sync(self.store.upkeep)
+                await fill(_project(drafts, page))
+            self.progress = (position := page[-1].position), self.position
         async with self._writing:
-            async for page in self.pages(stream=stream, after=position):
-                fill(page)
-            self._live_tables[draft] = projection  # From here each commit keeps the draft up to date.
+            async for page in self.pages(after=position):
+                await fill(_project(drafts, page))
+            self._live_tables |= drafts  # From here each commit keeps the drafts up to date.
         try:
-            rows, corrected = (
-                await self.in_reader(lambda: self.store.draft_differences(projection)) if compare else (0, 0)
-            )
-            async with self._writing:
-                del self._live_tables[draft]
-                await trio.to_thread.run_sync(
-                    self.store.drop_draft if dry_run else self.store.publish_draft, projection
-                )
-                self._live_tables[projection.table] = projection
+            return [await self._conclude(*each, compare=compare, dry_run=dry_run) for each in drafts.items()]
         finally:
-            self._live_tables.pop(draft, None)
-        return Rebuilt(projection.table, rows, corrected)
+            self._live_tables = {table: each for table, each in self._live_tables.items() if table not in drafts}
+
+    async def _conclude(self, draft: str, projection: Projection, *, compare: bool, dry_run: bool) -> Rebuilt:
+        counts = await self.in_reader(lambda: self.store.draft_differences(projection)) if compare else (0, 0)
+        async with self._writing:
+            del self._live_tables[draft]
+            await trio.to_thread.run_sync(self.store.drop_draft if dry_run else self.store.publish_draft, projection)
+            self._live_tables[projection.table] = projection
+        return Rebuilt(projection.table, *counts)
+
+
+def _project(tables: Mapping[str, Projection], records: Sequence[Record[Any]]) -> dict[str, list[Cells]]:
+    kinds = {type(record.event) for record in records}
+    return {table: each.project(records) for table, each in tables.items() if not kinds.isdisjoint(each.rows)}

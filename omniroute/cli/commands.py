@@ -77,7 +77,7 @@ def omniroute(context: click.Context, /, as_relay: bool, dev: bool, **options: A
         run_relay()
         context.exit()
     if dev:
-        from omniroute.cli.logs import log_to_stderr
+        from omniroute.cli.daemon_output import log_to_stderr
         from omniroute.cli.serve import LOOPBACK, serve_for_user
 
         if context.invoked_subcommand not in (None, "serve"):
@@ -104,7 +104,7 @@ def serve(
     started_by: str | None,
 ) -> None:
     """Run the daemon until Ctrl-C."""
-    from omniroute.cli.logs import log_to_stderr
+    from omniroute.cli.daemon_output import log_to_stderr
     from omniroute.cli.serve import LOOPBACK, serve_as_service, serve_for_user, serve_on_demand
 
     log_to_stderr(Folder.from_environment(os.environ), log_format, log_level)

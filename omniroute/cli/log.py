@@ -4,15 +4,19 @@ import json
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import click
 
 from omniroute.base.folder import RESTORE, Folder, StartupError
-from omniroute.cli.client import find_or_start
+from omniroute.cli.client import DaemonError, find, find_or_start
 from omniroute.cli.endpoint import Locator
 from omniroute.cli.output import ask_daemon, json_option, list_records, print_json, printable, report
+from omniroute.cli.progress import waiting
 
 
 @click.group()
@@ -83,11 +87,26 @@ def _line(event: dict[str, Any]) -> str:
     return f"{event['position']} {event['at']} {event['type']} {fields}"
 
 
+def _with_a_bar(path: str, doing: str) -> Any:
+    locator = Locator(os.environ)
+    daemon, second_connection = find_or_start(locator), cache(lambda: find(locator))
+
+    def progress() -> tuple[int, int]:
+        with suppress(OSError, HTTPException, DaemonError):  # The first connection will report it.
+            if watcher := second_connection():
+                found = watcher.ask("GET", "/api/log/progress")
+                return found["done"], found["total"]
+        return 0, 0
+
+    with waiting(doing, poll=progress):
+        return daemon.ask("POST", path)
+
+
 @log.command()
 @json_option
 def verify(as_json: bool) -> None:
     """Check that every event is there and undamaged. Exits with 1 if not."""
-    found = ask_daemon("POST", "/api/log/verify", doing="Checking every event")
+    found = _with_a_bar("/api/log/verify", "Checking every event")
     if as_json:
         print_json(found)
     else:
@@ -102,7 +121,7 @@ def verify(as_json: bool) -> None:
 def rebuild(as_json: bool) -> None:
     """Derive the usage and audit tables from the events again, while the daemon goes on serving."""
     columns = {"table": "table", "rows": "rows", "rows corrected": "rowsCorrected"}
-    list_records(ask_daemon("POST", "/api/log/rebuild", doing="Rebuilding the tables")["tables"], columns, "", as_json)
+    list_records(_with_a_bar("/api/log/rebuild", "Rebuilding the tables")["tables"], columns, "", as_json)
 
 
 @log.command()

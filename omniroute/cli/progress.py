@@ -13,8 +13,13 @@ _ERASE = "\r\x1b[K"
 
 
 @contextmanager
-def waiting(label: str, *, steps: int = 0, in_bytes: bool = False) -> Iterator[Callable[..., None]]:
-    """Shows the time that has passed. With `steps` there is also a bar: call what this yields as they pass."""
+def waiting(
+    label: str, *, steps: int = 0, in_bytes: bool = False, poll: Callable[[], tuple[int, int]] | None = None
+) -> Iterator[Callable[..., None]]:
+    """Shows the time that has passed. With `steps` there is also a bar: call what this yields as they pass.
+
+    For work that is done elsewhere, `poll` gives the steps that have passed and their number.
+    """
     began_at, ended, done = time.monotonic(), threading.Event(), 0
 
     def advance(by: int = 1) -> None:
@@ -22,9 +27,12 @@ def waiting(label: str, *, steps: int = 0, in_bytes: bool = False) -> Iterator[C
         done = min(steps, done + by)
 
     def draw() -> None:
+        nonlocal done, steps
         if ended.wait(QUIET_S):
             return
         while True:
+            if poll:
+                done, steps = poll()
             count = f"{done >> 20}/{steps >> 20} MiB" if in_bytes else f"{done}/{steps}"
             bar = f" [{'#' * (BAR_WIDTH * done // steps):-<{BAR_WIDTH}}] {count}" if steps else "..."
             print(f"{_ERASE}{label}{bar} {time.monotonic() - began_at:.1f} s", end="", file=sys.stderr, flush=True)

@@ -19,8 +19,8 @@ from omniroute.base.loopback import is_loopback
 from omniroute.cli.autostart import LOST_THE_RACE, READY
 from omniroute.cli.claim import STAYING, AlreadyServed, bind, take_folder
 from omniroute.cli.client import import_hint
+from omniroute.cli.daemon_output import scrub_with
 from omniroute.cli.endpoint import Endpoint, Locator
-from omniroute.cli.logs import scrub_with
 
 if TYPE_CHECKING:
     from omniroute.daemon import Options, Running

@@ -16,8 +16,14 @@ from omniroute.base.lru import SizedLru
 from omniroute.compression.ccr import CcrStore
 from omniroute.compression.samples import Samples
 from omniroute.compression.settings import Choice, CompressionSettings
-from omniroute.compression.shortening import RETRIEVE_TOOL, Turn, ask_for_brevity, roles, shorten_field, shorten_turn
-from omniroute.compression.shortening import rest_hint as rest_hint
+from omniroute.compression.shortening import (
+    RETRIEVE_TOOL,
+    Turn,
+    ask_for_brevity,
+    roles,
+    shorten_field,
+    shorten_turn,
+)
 from omniroute.compression.turns import Origin
 from omniroute.wire.inbound import Inbound, head, turns_field
 from omniroute.wire.reply import BYTES_PER_TOKEN

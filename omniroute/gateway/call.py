@@ -7,8 +7,8 @@ from attrs import Factory, frozen
 from omniroute.access.callers import Caller
 from omniroute.gateway.attempt import Attempt
 from omniroute.providers.roster import Task
+from omniroute.routing.contest import Pack
 from omniroute.routing.decision import Route
-from omniroute.routing.options import Pack
 from omniroute.routing.plan import Candidate
 from omniroute.spend.attempts import AttemptEnded
 from omniroute.wire.inbound import Inbound

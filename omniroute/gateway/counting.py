@@ -40,7 +40,9 @@ class TokenCounter:
     _guardrails: Guardrails
 
     async def count(self, request: Inbound, caller: Caller) -> dict[str, int]:
-        route, plan, _ = self._router.preview(await self._router.world(), Facts(request.model, caller.reach))
+        route, plan, _ = self._router.preview(
+            await self._router.world(facts := Facts(request.model, caller.reach)), facts
+        )
         for candidate in route.available[:1]:
             provider = require_provider(plan.roster, candidate.provider)
             if provider.kind != "anthropic":

@@ -54,7 +54,8 @@ async def fuse(journey: Journey, send: Send) -> Attempt | None:
         judged = await journey.first_answer(request.followed_by(_JUDGING + "\n\n".join(texts)), judges, send)
         if judged or journey.tried[-1][0].output_sent:
             return judged
-    return await journey.reuse(Kept.of(heard[0], 0)) if heard else None
+    kept = next((each for each in heard if each.recording is not None), None)  # A very large one is not.
+    return await journey.reuse(Kept.of(kept, 0)) if kept else None
 
 
 async def refine(journey: Journey, send: Send) -> Attempt | None:

@@ -14,6 +14,7 @@ from omniroute.gateway.attempt import Attempt, Line
 from omniroute.gateway.cache import Kept
 from omniroute.gateway.call import Call, Send, never_streamed
 from omniroute.gateway.purse import Purse
+from omniroute.gateway.settlement import Timing, settled
 from omniroute.gateway.targets import Targets
 from omniroute.gateway.throttle import Throttle
 from omniroute.providers.http import HttpClient
@@ -27,7 +28,6 @@ from omniroute.spend.attempts import AttemptEnded, Outcome, RequestFailed, Reser
 from omniroute.spend.budgets import Budgets
 from omniroute.spend.ledger import Hold, Ledger
 from omniroute.wire.inbound import Inbound
-from omniroute.wire.reply import Usage
 from omniroute.wire.target import Target, Unfit
 
 MAX_CALLS = 30
@@ -243,57 +243,20 @@ class Journey:
     async def _settle(
         self, attempt: Attempt, hold: Hold | None, began_at: float, began_ms: int, *, final: bool, fell_back: bool
     ) -> None:
-        services, candidate, traits = self._services, attempt.candidate, self._decided.facts.traits
-        outcome = attempt.outcome = attempt.outcome or self._cancelled()
-        usage, estimated = attempt.usage()
-        rates, free = None, usage == Usage()
-        if not free:
-            rates = services.gauges.prices.rates(
-                self._plan.roster,
-                *candidate[:2],
-                at_ms=began_ms,
-                prompt_tokens=usage.prompt,
-                input_only=traits.embeddings,
-            )
-        nano_usd = 0 if free else rates.nano_usd(usage) if rates else None
-        ended = AttemptEnded(
-            self.call.request_id,
-            self.call.caller.id,
-            self.route.combo,
-            *candidate[:3],
-            outcome,
-            attempt.status,
-            offset_ms=round((began_at - self._started_at) * 1000),
-            duration_ms=round((trio.current_time() - began_at) * 1000),
-            first_output_ms=None
-            if attempt.first_output_at is None
-            else round((attempt.first_output_at - began_at) * 1000),
-            usage=usage,
-            estimated=estimated,
-            rates=rates,
-            nano_usd=nano_usd,
-            unconfirmed_nano_usd=max(0, hold.nano_usd - (nano_usd or 0)) if hold and attempt.may_run_on else 0,
-            final=final and outcome in ("answered", "reused"),
-            fell_back=fell_back,
-            traits=traits,
-            cache_marked=attempt.request.marks_cache(),
-            slot=hold.slot if hold else None,
-            dropped=tuple(attempt.dropped),
-        )
+        services, attempt.outcome = self._services, attempt.outcome or self._cancelled()
+        timing = Timing(self._started_at, began_at, began_ms)
+        ended = settled(self._decided, self._plan, services.gauges.prices, attempt, hold, timing, final, fell_back)
         self.tried.append((attempt, ended))
         await self._commit(*self.with_answer(ended) if ended.final else (), ended=ended, hold=hold)
         if verdict := attempt.verdict():
-            now_ms, meter = services.clock(), services.gauges.meter(candidate.seat)
-            meter.observe(now_ms, outcome, ended.status, ended.duration_ms, ended.first_output_ms, usage.output)
+            seat, now_ms = attempt.candidate.seat, services.clock()
+            meter, times = services.gauges.meter(seat), (ended.duration_ms, ended.first_output_ms)
+            meter.observe(now_ms, ended.outcome, ended.status, *times, ended.usage.output)
             meter.note_headers(attempt.headers, now_ms)
             if ended.final:
-                services.gauges.note_answer(
-                    self._plan.combo, candidate.seat, traits.conversation, now_ms, counted=not fell_back
-                )
-            with trio.CancelScope(shield=True):
-                await services.health.record(
-                    Finding(candidate.provider, candidate.seat, verdict, began_ms, attempt.hint_ms)
-                )
+                conversation = ended.traits.conversation
+                services.gauges.note_answer(self._plan.combo, seat, conversation, now_ms, counted=not fell_back)
+            await services.health.record(Finding(ended.provider, seat, verdict, began_ms, attempt.hint_ms))
 
     async def _commit(
         self, *events: object, ended: AttemptEnded | None = None, hold: Hold | None = None, happened: bool = True

@@ -107,11 +107,10 @@ class _Connection(httpcore2.AsyncConnectionInterface):
             if request.method == _ONLY_CONNECT.encode():
                 reply.reusable = True
             else:
-                head = b"%b %b HTTP/1.1\r\n" % (request.method, request.url.target)
-                head += b"".join([b"%b: %b\r\n" % header for header in request.headers])
+                head = b"%b %b HTTP/1.1\r\n%b\r\n" % (request.method, request.url.target, request.extensions["headers"])
                 request.extensions["on_sending"]()
                 with suppress(httpcore2.WriteError):  # A server may refuse early and hang up: go on to read why.
-                    await self._stream.write(b"".join((head, b"\r\n", request.extensions["body"])))
+                    await self._stream.write(head + request.extensions["body"])
                 await reply.read_head()
         except BaseException:
             await self.aclose()
@@ -193,14 +192,15 @@ class HttpClient:
     ) -> AsyncIterator[HttpReply]:
         """Leaving the block before the reply's end closes the connection. Redirects are not followed."""
         target, host = _parse(url)
-        if any("\n" in value or "\r" in value for value in headers.values()):
-            raise ValueError("a header value has a line break")
         all_headers = {"host": host, "user-agent": f"omniroute/{__version__}", "accept-encoding": "identity", **headers}
         if body or method in ("POST", "PUT", "PATCH"):
             all_headers["content-length"] = str(len(body))
+        lines = "".join([f"{name}: {value}\r\n" for name, value in all_headers.items()])
+        if not lines.count("\n") == lines.count("\r") == len(all_headers):
+            raise ValueError("a header has a line break")
         connect = partial(self._dialler.connect, proxy=proxy, timeout_s=connect_timeout_s, peer=peer)
-        extensions = {"connect": connect, "on_sending": on_sending, "body": body}
-        request = httpcore2.Request(method, target, headers=list(all_headers.items()), extensions=extensions)
+        extensions = {"connect": connect, "on_sending": on_sending, "headers": lines.encode("ascii"), "body": body}
+        request = httpcore2.Request(method, target, extensions=extensions)
         pools = [] if peer else self._pools_for(target, proxy)  # A connection that was checked serves one request.
         if (pool := next((pool for pool in pools if pool.busy < CONNECTIONS_PER_POOL), None)) is None:
             pools.append(pool := _Pool(max_connections=CONNECTIONS_PER_POOL))

@@ -21,6 +21,8 @@ class Preset:
     """The vendor's id in genai-prices."""
     litellm_name: str | None = None
     """Its name in LiteLLM's price file, where that is not the preset's."""
+    free_suffixes: tuple[str, ...] = ()
+    """How the names of its free models end."""
     model_prefixes: tuple[str, ...] = ()
     """Model names that need no `provider/` in front."""
     self_hosted: bool = False

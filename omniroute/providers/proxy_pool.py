@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
+import trio
 from msgspec import Meta, Struct
 
 from omniroute.access.callers import Caller
@@ -70,6 +71,8 @@ class ProxyPool:
         """One URL or HOST:PORT a line."""
         rows = []
         for number, line in enumerate(text.splitlines(), 1):
+            if number % 500 == 0:
+                await trio.lowlevel.checkpoint()
             if (line := line.strip()) and not line.startswith("#"):
                 protocol = line.partition("://")[0].lower().removesuffix("h") if "://" in line else "http"
                 if (row := _row(_Entry(line, protocol))) is None:

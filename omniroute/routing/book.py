@@ -12,7 +12,8 @@ from omniroute.base.clock import iso
 from omniroute.base.errors import not_found, quoted
 from omniroute.base.keeper import without
 from omniroute.providers.roster import Roster
-from omniroute.routing.options import Config, Strategy
+from omniroute.routing.options import Config
+from omniroute.routing.strategies import Strategy
 
 NESTED = "combo"
 """The provider of a step that names another combo."""

@@ -19,7 +19,8 @@ from omniroute.providers.registry import RESERVED_NAMES, Providers, split_target
 from omniroute.providers.roster import Roster
 from omniroute.providers.specs import name_in_node_id
 from omniroute.routing.book import BOOK, NESTED, Combo, ComboBook, ComboRemoved, ComboSaved, Step
-from omniroute.routing.options import ALIASES, ENSEMBLES, Config, Strategy
+from omniroute.routing.options import ALIASES, ENSEMBLES, Config
+from omniroute.routing.strategies import Strategy
 from omniroute.wire.prompt import given
 
 MAX_COMBOS = 1000

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from attrs import Factory, define
 
 from omniroute.base.clock import MINUTE_MS
 from omniroute.base.lru import SizedLru
+from omniroute.base.turns import in_turns
 from omniroute.providers.catalog import ModelCatalog
 from omniroute.providers.roster import Roster
 from omniroute.routing.book import Combo, ComboBook
@@ -24,6 +26,7 @@ PINNED_FOR_MS = 30 * MINUTE_MS
 """After so long a pause the provider's prompt cache is probably gone."""
 _ABILITIES = ("context_tokens", "vision", "tools")
 _PRICES = {"input_price": "input", "price": "blended"}
+READ_AT_ONCE = 200
 _UNMEASURED = Meter()
 
 
@@ -41,18 +44,16 @@ class Gauges:
         self.catalog = catalog
         self.prices = prices
         self._meters: dict[str, Meter] = {}
+        self._by_provider: dict[str, dict[str, Meter]] = {}
         self._generation = 0
         self._tallies = SizedLru[tuple[str, int], _Tally](max_entries=MAX_TALLIES)
         self._pins = SizedLru[tuple[str, int, int], tuple[str, int]](max_entries=MAX_CONVERSATIONS)
 
     def read(self, facts: Facts, now_ms: int, name: Reading, plan: Plan) -> Any:
         if name in _ABILITIES or name in _PRICES:
-            stamp = self.catalog.revision, now_ms // MINUTE_MS * (name in _PRICES)  # Some prices follow the hour.
-            if plan.memo.get(name, (None,))[0] != stamp:
-                plan.memo[name] = (
-                    stamp,
-                    _known([self._listed(name, plan.roster, each, now_ms) for each in plan.candidates]),
-                )
+            if plan.memo.get(name, (None,))[0] != (stamp := self._stamp(name, now_ms)):
+                listed = [self._listed(name, plan.roster, each, now_ms) for each in plan.candidates]
+                plan.memo[name] = stamp, _known(listed)
             return plan.memo[name][1]
         assert plan.combo is not None
         if name == "pinned":
@@ -70,6 +71,16 @@ class Gauges:
             quotas = [find(seat, _UNMEASURED).quota(now_ms) for seat in plan.seats]
             return _known([quota and (quota.left, quota.until_ms if quota.resets else None) for quota in quotas])
         return _known([find(seat, _UNMEASURED).figures[name] for seat in plan.seats])
+
+    async def read_ahead(self, plan: Plan, now_ms: int) -> None:
+        """Looks a large plan's facts and prices up in turns, so that `read` does not hold the loop for them."""
+        for name in (*_ABILITIES, *_PRICES) if len(plan.candidates) > READ_AT_ONCE else ():
+            if plan.memo.get(name, (None,))[0] != (stamp := self._stamp(name, now_ms)):
+                listed = await in_turns(partial(self._listed, name, plan.roster, now_ms=now_ms), plan.candidates)
+                plan.memo[name] = stamp, _known(listed)
+
+    def _stamp(self, name: str, now_ms: int) -> object:
+        return self.catalog.revision, now_ms // MINUTE_MS * (name in _PRICES)  # Some prices follow the hour.
 
     def note_route(self, combo: Combo | None, route: Route) -> None:
         """At once, so that the next request of a burst sees it."""
@@ -105,8 +116,13 @@ class Gauges:
         """Callers make up model names, so the one used longest ago gives way."""
         known = self._meters.pop(seat, None)
         meter = self._meters[seat] = known or Meter()
+        if known is None:
+            self._by_provider.setdefault(seat.partition(":")[0], {})[seat] = meter
         if len(self._meters) > MAX_METERS:
-            del self._meters[next(iter(self._meters))]
+            del self._meters[oldest := next(iter(self._meters))]
+            del self._by_provider[provider := oldest.partition(":")[0]][oldest]
+            if not self._by_provider[provider]:
+                del self._by_provider[provider]
         return meter
 
     def meters(self, now_ms: int, provider: str, key: str | None = None, model: str | None = None) -> dict[str, Meter]:
@@ -114,7 +130,7 @@ class Gauges:
         start = f"{provider}:{f'{key}/' if key else ''}"
         return {
             seat: meter
-            for seat, meter in self._meters.items()
+            for seat, meter in self._by_provider.get(provider, {}).items()
             if seat.startswith(start) and model in (None, seat.partition("/")[2])
         }
 

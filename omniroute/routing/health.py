@@ -168,7 +168,8 @@ class Health(Keeper[HealthBoard]):
             return judge(board, found, self._clock(), self.profile)
 
         if decide(self.state):  # Nearly every answer changes nothing, and needs no message.
-            await self._change_if_able(decide)
+            with trio.CancelScope(shield=True):
+                await self._change_if_able(decide)
 
     async def begin_probe(self, provider: str, seat: str) -> None:
         """Keep other requests away while one finds out whether the target is back."""

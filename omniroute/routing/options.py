@@ -4,9 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from omniroute.routing.contest import Factor as Factor
-from omniroute.routing.contest import Pack as Pack
-from omniroute.routing.strategies import Strategy as Strategy
+from omniroute.routing.contest import Factor, Pack
 
 ALIASES = {
     "usage": "least-used",

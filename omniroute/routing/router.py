@@ -62,9 +62,14 @@ class Router:
         for row in await usage.latest_attempts(self._clock() - DAY_MS, RECALLED_ATTEMPTS):
             self.gauges.recall(row, self._combos.state)
 
-    async def world(self) -> World:
-        """It is current until the caller awaits."""
+    async def world(self, facts: Facts | None = None) -> World:
+        """It is current until the caller awaits. With a request's facts, what its decision reads is made ready."""
         await self.gauges.catalog.load(self._providers.state)
+        if facts:
+            await self.gauges.read_ahead(self._current().planner.plan(facts.model, facts.reach), self._clock())
+        return self._current()
+
+    def _current(self) -> World:
         book, roster = self._combos.state, self._providers.state
         if self._planner.book is not book or self._planner.roster is not roster:
             self._planner = Planner(book, roster)
@@ -72,7 +77,7 @@ class Router:
 
     async def route(self, request_id: str, caller_id: str, facts: Facts) -> tuple[RouteDecided, Plan]:
         """The event is to be committed before anything is sent."""
-        world, now_ms, seed = await self.world(), self._clock(), getrandbits(32)
+        world, now_ms, seed = await self.world(facts), self._clock(), getrandbits(32)
         positions = Positions(self._combos.position, self._providers.position, self._health.position)
         readings: dict[str, Any] = {}
 

@@ -9,7 +9,7 @@ from attrs import Factory, frozen
 from eventlog import EventLog, Fold, event
 from omniroute.access.callers import OWNER, Caller
 from omniroute.access.settings import Settings
-from omniroute.base.clock import Clock
+from omniroute.base.clock import MINUTE_MS, Clock
 from omniroute.base.keeper import Keeper, without
 from omniroute.base.money import to_nano_usd
 from omniroute.base.periods import SPANS, window
@@ -71,8 +71,16 @@ class Budgets(Keeper[Guards]):
         super().__init__(log, Fold("guards", Guards(), _fold), sync=True)
         self._settings = settings
         self._clock = clock
+        self._latest: tuple[object, list[Budget]] = None, []
 
     def of(self, caller: Caller) -> list[Budget]:
+        """A request asks several times, so the latest answer is kept for as long as it holds."""
+        known = caller, self._settings.state, self.state, self._clock() // MINUTE_MS
+        if known != self._latest[0]:
+            self._latest = known, self._binding(caller)
+        return self._latest[1]
+
+    def _binding(self, caller: Caller) -> list[Budget]:
         values, guards = self._settings.state, self.state.by_caller
         limits = [(caller.id, span, limit) for span, limit in caller.budgets]
         for span, usd in zip(

@@ -72,7 +72,7 @@ class PriceList:
         )
 
     def _listed_prices(self, provider: Provider, model: str, prompt_tokens: int, at_ms: int) -> dict[str, int]:
-        if provider.is_free or (provider.preset_name == "openrouter" and model.endswith(":free")):
+        if provider.is_free or model.endswith(provider.preset.free_suffixes):
             return {"input": 0, "output": 0}
         if synced := self._catalog.synced_entry(provider, model):
             return synced.prices(prompt_tokens)

@@ -10,9 +10,9 @@ from attrs import frozen
 from omniroute.access.callers import Caller
 from omniroute.compression import caveman, tree
 from omniroute.compression.ccr import DEFAULT_TTL_S, CcrStore
-from omniroute.compression.compressor import rest_hint
 from omniroute.compression.recipe import NO_REST, Recipe
 from omniroute.compression.settings import CompressionSettings
+from omniroute.compression.shortening import rest_hint
 from omniroute.tools.declaration import Tool
 from omniroute.tools.profile import Profile
 from omniroute.wire.reply import BYTES_PER_TOKEN

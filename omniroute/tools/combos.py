@@ -9,8 +9,9 @@ from omniroute.base.clock import iso_or_none
 from omniroute.providers.registry import Providers
 from omniroute.routing.book import NESTED, describe_combo
 from omniroute.routing.combos import Combos, ComboSpec, StepSpec
-from omniroute.routing.options import AutoRule, Strategy
+from omniroute.routing.options import AutoRule
 from omniroute.routing.plan import seat_of
+from omniroute.routing.strategies import Strategy
 from omniroute.spend.reports import Reports, caveats, cost_of, ratio
 from omniroute.spend.usage import Totals, add_up, grouped
 from omniroute.tools.declaration import Result, tool

@@ -1,5 +1,6 @@
 """What each path demands of its caller. A path that no rule names is not served."""
 
+from functools import lru_cache
 from typing import Literal
 
 Demand = Literal["gateway", "transport", "usage", "read", "write", "admin", "page"]
@@ -51,6 +52,7 @@ SOCKET_PATHS = ("/api/mcp/attach", "/api/log/tail")
 _LONGEST = max(prefix.count("/") for prefix in RULES)
 
 
+@lru_cache(maxsize=64)
 def rule_for(path: str) -> str | None:
     parts = path.split("/", _LONGEST + 1)
     prefixes = ("/".join(parts[: length + 1]) for length in range(_LONGEST, 0, -1))

@@ -9,7 +9,7 @@ from omniroute.access.callers import Caller
 from omniroute.access.settings import Settings
 from omniroute.base import jsonio
 from omniroute.base.drain import Drain
-from omniroute.base.errors import Refusal, not_found, quoted
+from omniroute.base.errors import Refusal, invalid, not_found, quoted
 from omniroute.base.faults import as_refusal
 from omniroute.base.presence import Presence
 from omniroute.gateway.attempt import Attempt
@@ -105,7 +105,9 @@ class V1:
             return {"object": "list", "data": models}
         query = parse_qs(exchange.scope["query_string"].decode("latin-1"))
         after, limit = query.get("after_id", [""])[0], query.get("limit", [""])[0][:9]
-        start = names.index(after) + 1 if after in names else 0
+        if after and after not in names:
+            raise invalid("after_id", "names no model")
+        start = names.index(after) + 1 if after else 0
         end = start + int(limit) if limit.isdecimal() and int(limit) else len(names)
         first, last = (names[start:end] or [""])[0] or None, (names[start:end] or [""])[-1] or None
         return {"data": models[start:end], "has_more": end < len(names), "first_id": first, "last_id": last}

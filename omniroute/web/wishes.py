@@ -8,7 +8,7 @@ from omniroute.base import jsonio
 from omniroute.base.money import MAX_BUDGET_USD, to_nano_usd
 from omniroute.gateway.call import Wishes
 from omniroute.providers.roster import Task
-from omniroute.routing.options import Pack
+from omniroute.routing.contest import Pack
 from omniroute.web.asgi import Exchange
 
 

@@ -38,6 +38,7 @@ EXPECTED = {
     "PATCH /api/settings": MANAGERS,
     "PUT /api/settings": MANAGERS,
     "GET /api/requests/x": READERS | {"all tools"},
+    "GET /api/log/progress": READERS,
     "GET /api/log/tail": READERS,
     "POST /api/log/compact": MANAGERS,
     "POST /api/log/verify": MANAGERS,

@@ -7,6 +7,7 @@ Install each peer in a folder of its own, outside the checkout:
             of better-sqlite3, under app/node_modules, has no build/ folder, give it the one just built
   litellm   a virtual environment in DIR/.venv, with litellm[proxy]
 
+BENCH_OMNIROUTE names another `omniroute` to time, such as that of an install without the development packages.
 A /v1 workload runs up to ten times longer on a contender too slow to finish ten requests a connection.
 With a peer, the whole run moves into a network namespace that has only loopback.
 """

@@ -25,8 +25,9 @@ from omniroute.routing.contest import Facts
 from omniroute.routing.decision import World, decide
 from omniroute.routing.gauges import Gauges
 from omniroute.routing.health import Breaker, HealthBoard
-from omniroute.routing.options import ENSEMBLES, Strategy
+from omniroute.routing.options import ENSEMBLES
 from omniroute.routing.plan import Planner
+from omniroute.routing.strategies import Strategy
 from omniroute.spend.attempts import Traits
 from omniroute.spend.prices import PriceList
 

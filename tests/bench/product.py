@@ -10,7 +10,7 @@ from . import provider
 from .processes import free_port, is_alive, wait_until
 from .results import NotServedError, expect
 
-EXECUTABLE = Path(sys.executable).with_name("omniroute")
+EXECUTABLE = Path(os.environ.get("BENCH_OMNIROUTE") or Path(sys.executable).with_name("omniroute"))
 
 
 class Product:

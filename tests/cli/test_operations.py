@@ -12,7 +12,7 @@ import time
 import pytest
 import trio
 
-from omniroute.cli import logs, progress
+from omniroute.cli import daemon_output, progress
 from omniroute.cli.commands import omniroute
 from omniroute.cli.service_files import systemd_unit
 from omniroute.gateway.narrator import narrate
@@ -91,6 +91,9 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
             advance()
             while b"Checking [#####---------------] 1/4" not in shown.read(4096):
                 pass
+        with progress.waiting("Elsewhere", poll=lambda: (2, 4)):
+            while b"Elsewhere [##########----------] 2/4" not in shown.read(4096):
+                pass
 
 
 async def test_each_outcome_is_a_line_with_no_content(daemon, caplog):
@@ -101,7 +104,7 @@ async def test_each_outcome_is_a_line_with_no_content(daemon, caplog):
         response = await daemon.chat()
         await until(lambda: "request ended" in caplog.text)
         nursery.cancel_scope.cancel()
-    breaker, request = (json.loads(logs.Lines(as_json=True).format(each)) for each in caplog.records)
+    breaker, request = (json.loads(daemon_output.Lines(as_json=True).format(each)) for each in caplog.records)
     assert (breaker["provider"], breaker["failures"]) == ("a", 1)
     assert (request["requestId"], request["provider"], request["fellBack"]) == (
         response.headers["x-request-id"],
@@ -113,7 +116,7 @@ async def test_each_outcome_is_a_line_with_no_content(daemon, caplog):
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_lines_leave_out_secrets_and_what_exceptions_and_libraries_quote(as_json):
-    lines = logs.Lines(as_json=as_json)
+    lines = daemon_output.Lines(as_json=as_json)
     lines.scrub = lambda text: text.replace('sec"ret', "[redacted]")
     failure = ExceptionGroup("prompt", [KeyError("prompt")])
     ours = {"name": "omniroute.x", "msg": 'sec"ret\nsk-omni-abc', "exc_info": (None, failure, None)}
@@ -126,7 +129,7 @@ def test_the_output_file_stays_bounded_while_it_is_open(tmp_path):
     file = tmp_path / "daemon.log"
     with file.open("ab", buffering=0) as output:
         for number in range(50):
-            logs.trim(file)
+            daemon_output.trim(file)
             output.write(b"%099999d\n" % number)
     kept = (tmp_path / "daemon.log.1").read_bytes() + file.read_bytes()
     assert [int(line[-2:]) for line in kept.split()] == list(range(33, 50))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from omniroute.base.clock import iso
-from omniroute.routing.options import Strategy
+from omniroute.routing.strategies import Strategy
 from tests.support.daemon import MESSAGES, Daemon, at_once
 from tests.support.provider import answer, error, hello, quota
 

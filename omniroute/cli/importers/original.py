@@ -17,7 +17,8 @@ from omniroute.cli.importers.storage import Storage, parsed
 from omniroute.compression import options as compression
 from omniroute.context.options import KINDS
 from omniroute.routing.combos import MAX_DEPTH, MAX_VOICES
-from omniroute.routing.options import ALIASES, ENSEMBLES, Config, Strategy
+from omniroute.routing.options import ALIASES, ENSEMBLES, Config
+from omniroute.routing.strategies import Strategy
 from omniroute.setup.document import Table
 
 _SETTINGS = {

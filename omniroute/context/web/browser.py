@@ -21,7 +21,7 @@ from omniroute.context.sources import Sources
 from omniroute.context.web.direct import Direct, Place
 from omniroute.context.web.pages import site_error
 
-INSTALL = "needs the browser extra: `pip install 'omniroute[browser]'`"
+INSTALL = "needs the browser extra: in the clone, `pip install -c requirements.lock -e '.[browser]'`"
 BROWSERS = 2
 IDLE_S = 300
 PAGE_DEADLINE_S = 25

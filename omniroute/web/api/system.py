@@ -52,6 +52,11 @@ def routes(
         wanted = await explainer.latest_request_id(caller()) if request_id == "latest" else request_id
         return json(await explainer.explain(wanted, caller()))
 
+    @api.get("/log/progress")
+    async def log_progress() -> Response:
+        done, total = log.progress
+        return json({"done": done, "total": total})
+
     @api.post("/log/verify")
     async def verify_log() -> Response:
         return json(await log.verify())

@@ -5,7 +5,7 @@ from typing import get_args
 from omniroute.base.errors import Refusal, invalid
 from omniroute.context.outside import present
 from omniroute.providers.presets import PRESETS
-from omniroute.routing.options import Strategy
+from omniroute.routing.strategies import Strategy
 from omniroute.web.dashboard.api import api, tool
 from omniroute.web.dashboard.forms import Form
 from omniroute.web.dashboard.pages import Done, Facts, link, page

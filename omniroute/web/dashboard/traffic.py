@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 from quart import Response, request
 
 from omniroute.base.periods import SPANS
-from omniroute.routing.options import ENSEMBLES, Strategy
+from omniroute.routing.options import ENSEMBLES
+from omniroute.routing.strategies import Strategy
 from omniroute.web.dashboard.api import api
 from omniroute.web.dashboard.forms import Form
 from omniroute.web.dashboard.pages import Done, Facts, draw, page
