@@ -86,7 +86,7 @@ class Advisor:
             name = f"{NESTED}/{world.planner.book.require(combo_id).name}"
         facts = Facts(name, caller.reach, usage.prompt)
         try:
-            decision = self._router.preview(world, facts)
+            decision = self._router.preview(world := await self._router.world(facts), facts)
         except Refusal as refusal:
             if refusal.code != "model_not_found" or not (active := world.planner.book.active()):
                 raise
