@@ -1,6 +1,6 @@
 """A TCP stream that goes through Trio's scheduler only when it has to wait.
 
-`trio.SocketStream` yields at each send and tries each receive before it waits, which was a fifth of a small request.
+`trio.SocketStream` yields at each send and tries each receive before it waits.
 """
 
 import socket

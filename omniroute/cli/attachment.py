@@ -9,6 +9,7 @@ import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 
 from omniroute.base.folder import StartupError
+from omniroute.base.sockets import QuickStream
 from omniroute.cli.endpoint import Endpoint, Locator, NoDaemon, new_challenge
 
 OPEN_WITHIN_S = 10
@@ -73,8 +74,8 @@ async def _open(
     path: str,
     hello: Mapping[str, Any],
 ) -> Attachment:
-    tcp = await trio.open_tcp_stream(endpoint.host, endpoint.port)
-    sockets.enter_context(tcp.socket)
+    tcp = QuickStream(await trio.open_tcp_stream(endpoint.host, endpoint.port))
+    sockets.callback(tcp.close)
     stream: Any = tcp
     if endpoint.tls:
         import ssl
