@@ -85,8 +85,7 @@ class EventLog:
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> NoReturn:
         """The writer. Appends wait while it is not running."""
         self.position = self.store.last_position()
-        for last in await self.read(stream="expiry", limit=1, newest_first=True):
-            self.horizon = last.event.upto
+        await self._find_horizon()
         async for page in self.pages(stream="kept"):
             self.kept.update({record.event.stream: record.event for record in page})
         self._live_tables = {each.table: each for each in self.projections if self.store.adopt(each)}
@@ -105,6 +104,10 @@ class EventLog:
                 await self._write_batch()
             finally:
                 self._writing.release()
+
+    async def _find_horizon(self) -> None:
+        for last in await self.read(stream="expiry", limit=1, newest_first=True):
+            self.horizon = last.event.upto
 
     async def _write_batch(self) -> None:
         batch, self._batch, self._wake_writer = self._batch, _Batch(), trio.Event()
@@ -242,6 +245,8 @@ class EventLog:
         """Check the file, and that every event is there or has expired, matches its checksum and can be read."""
         async with self._maintaining():
             problems = await self.in_reader(self.store.problems)
+            with suppress(DamagedEvent):  # It is named below. The log need not be running.
+                await self._find_horizon()
             position = count = unexplained = 0
             last = self.position
 

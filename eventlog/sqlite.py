@@ -103,8 +103,9 @@ class SqliteStore:
 
     def release_space(self) -> bool:
         with self._faults():
+            free_before = self.size()[1]
             self._writer.executescript(f"PRAGMA incremental_vacuum({PAGES_RELEASED_AT_ONCE})")
-            more = bool(self._writer.execute("PRAGMA freelist_count").fetchone()[0])
+            more = 0 < self.size()[1] < free_before
             self._writer.execute(f"PRAGMA wal_checkpoint({'PASSIVE' if more else 'TRUNCATE'})").fetchall()
         return more
 

@@ -35,7 +35,7 @@ REQUESTS_PER_TURN = 8
 """Then live traffic gets the event loop."""
 ASSUMPTIONS = (
     "Every model would have read and written as many tokens as the one that answered.",
-    "Requests that got no answer, or got it from the response cache, are left out.",
+    "Requests that got no answer, got it from the response cache or have expired are left out.",
     "Combos and prices are today's. A request that stays where it was keeps its recorded cost and latency.",
     "A request that moves keeps its cached tokens only if its conversation's last turn went to the same place.",
     "A moved request takes its new target's mean latency in this period, which is unknown if that had no traffic.",

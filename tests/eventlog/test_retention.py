@@ -55,3 +55,17 @@ async def test_events_can_be_kept_for_ever(daemon):
     await daemon.chat()
     daemon.clock.advance(1000 * DAY_S)
     assert (await daemon.api("POST", "/log/compact"))["expired"] == 0
+
+
+async def test_a_log_with_expired_events_is_backed_up_and_restored(daemon, shell, tmp_path):
+    await daemon.pair()
+    await daemon.chat()
+    daemon.clock.advance(100 * DAY_S)
+    assert (await daemon.api("POST", "/log/compact"))["expired"]
+    before = await facts(daemon)
+    await shell.run("log", "backup", str(tmp_path / "backup"))
+    await daemon.chat()
+    await daemon.stop()
+    await shell.run("log", "restore", str(tmp_path / "backup"))
+    await daemon.start()
+    assert await facts(daemon) == before
