@@ -11,7 +11,7 @@ from typing import Any, cast
 import trio
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData
-from hypercorn.protocol import ProtocolWrapper
+from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.trio.worker_context import WorkerContext
 
 from omniroute.base.sockets import QuickStream
@@ -30,6 +30,13 @@ MAX_HELLO_BYTES = 256 << 10
 _READ_BYTES = 256 << 10
 _MAX_UNTAKEN_PARTS = 4
 _LOOK_AGAIN_S = 0.02
+
+
+class _Http1(H11Protocol):
+    """An offer of HTTP/2 is declined. Hypercorn's lets a stalled client pile a reply up, and misses one that left."""
+
+    async def _check_protocol(self, event: object) -> None:
+        pass
 
 
 class _Inbox:
@@ -75,10 +82,9 @@ class Connection:
         self._rest(HEAD_WITHIN_S)
         try:
             ends, ours = (self._stream.socket.getpeername()[:2], self._stream.socket.getsockname()[:2]), cast(Any, self)
-            self._protocol = ProtocolWrapper(ours, config, context, ours, cast(Any, {}), False, *ends, self._act_on)
+            self._protocol = _Http1(ours, config, context, ours, cast(Any, {}), False, *ends, self._act_on)
             with self._life:
                 async with trio.open_nursery() as self._tasks:
-                    await self._protocol.initiate()
                     with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                         while await self._read():
                             pass
@@ -119,10 +125,9 @@ class Connection:
         return bool(data)
 
     async def _run_request(self, scope: Scope, inbox: _Inbox, send: Callable[[Any], Awaitable[None]]) -> None:
-        sender = self._send_in_time if scope["http_version"] == "2" else self._send_at_once
         try:
             try:
-                await self._app(scope, inbox.take, partial(sender, send))
+                await self._app(scope, inbox.take, partial(self._send_at_once, send))
             except Exception:
                 logger.exception("a request ended with an error")
             await send(None)  # Hypercorn then ends what was left unanswered.
@@ -145,13 +150,6 @@ class Connection:
             self._gathering = False
         if "more_follows" not in message:
             await self._flush()
-
-    async def _send_in_time(self, send: Send, message: Message) -> None:
-        """Over HTTP/2 a client can stall a reply without stalling the socket."""
-        with trio.move_on_after(STALLED_SEND_S * (1 + len(message.get("body", b"")) // SEND_SLICE_BYTES)) as stalled:
-            await send(message)
-        if stalled.cancelled_caught:
-            self.close()
 
     async def _act_on(self, event: Event) -> None:
         if isinstance(event, RawData):

@@ -4,7 +4,6 @@ import json
 import resource
 import sys
 
-import h2.connection
 import pytest
 import trio
 
@@ -111,20 +110,10 @@ async def test_a_pipelining_client_that_never_reads_leaves_nothing_behind(daemon
     await until(lambda: not served())
 
 
-async def test_an_http2_client_that_gives_no_window_is_cut_off(daemon, connect, monkeypatch):
-    async def ended():
-        return first.received and not (await daemon.api("GET", "/status"))["inFlight"]
-
-    monkeypatch.setattr(connection, "STALLED_SEND_S", 0.1)
-    first, _ = await daemon.pair(Reply([text("x" * 100_000)] * 5 + [ending()]))
-    client = h2.connection.H2Connection()
-    client.initiate_connection()
-    target = {":method": "POST", ":scheme": "http", ":authority": "localhost", ":path": "/v1/chat/completions"}
-    client.send_headers(1, [*target.items(), ("x-api-key", daemon.token)])
-    client.send_data(1, json.dumps({"model": "c", "stream": True, "messages": MESSAGES}).encode(), end_stream=True)
-    stream = await connect(daemon.port, client.data_to_send())
-    await until(ended)
-    assert b"[DONE]" not in await until_closed(stream)
+async def test_an_offer_of_http2_is_answered_over_http1(daemon, connect):
+    offer = "connection: upgrade, http2-settings, close\r\nupgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n"
+    reply = await until_closed(await connect(daemon.port, head("GET /healthz", more=offer)))
+    assert reply.startswith(b"HTTP/1.1 200") and b'"ok"' in reply
 
 
 async def test_a_body_that_nobody_takes_is_left_with_its_sender(daemon, connect):
