@@ -11,6 +11,7 @@ from omniroute.access.settings import Settings
 from omniroute.base import jsonio
 from omniroute.base.clock import iso
 from omniroute.base.errors import Refusal, invalid, too_large
+from omniroute.base.turns import in_turns
 from omniroute.providers.addresses import checked_key
 from omniroute.providers.feeds import Feeds, FeedStatus, Held
 
@@ -92,9 +93,8 @@ class Radar:
             if old.version and _numbers(feed.version) <= _numbers(old.version):
                 raise Refusal(409, "stale", f"The feed's version {feed.version} is not newer than ours, {old.version}.")
 
-        rows = [
-            _row(model, feed.schema_version) for model in sorted(feed.models, key=lambda it: (it.provider, it.model_id))
-        ]
+        models = sorted(feed.models, key=lambda it: (it.provider, it.model_id))
+        rows = await in_turns(lambda model: _row(model, feed.schema_version), models)
         tier = next((each for each in (tier, feed.tier) if each in ("community", "live")), None)
         await self._feeds.save(
             "radar", rows, FeedStatus(count=len(rows), version=feed.version, tier=tier), caller, check
