@@ -70,7 +70,7 @@ class EventLog:
         self.kept: dict[str, StateKept] = {}
         """By stream, the state that its expired events added up to."""
         self.progress = (0, 0)
-        """How many events the running `verify` or `rebuild` has passed, and of how many. Each table is one pass."""
+        """How many events the running `verify` or `rebuild` has passed, and of how many."""
         self.maintenance = trio.Lock()
         """Held by what deletes events, and by what needs all of them."""
         self.projections = projections
